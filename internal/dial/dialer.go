@@ -1,0 +1,126 @@
+package dial
+
+import (
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+var errSkipped = errors.New("seed skipped: another has answered")
+
+// A dialer makes the connections of one client. Until it has settled, it also
+// closes them when its context ends, which go-redis does not do, and hands out
+// connections made in advance. It is safe for concurrent use.
+type dialer struct {
+	cfg  *config
+	ctx  context.Context
+	skip []string // addresses refused until settled; set before use
+
+	mu      sync.Mutex
+	settled bool
+	spare   map[string]net.Conn
+	stops   []func() bool
+}
+
+func newDialer(ctx context.Context, cfg *config) *dialer {
+	return &dialer{cfg: cfg, ctx: ctx, spare: map[string]net.Conn{}}
+}
+
+// dial is the Dialer that go-redis calls.
+func (d *dialer) dial(ctx context.Context, _, addr string) (net.Conn, error) {
+	d.mu.Lock()
+	settled, spare := d.settled, d.spare[addr]
+	delete(d.spare, addr)
+	d.mu.Unlock()
+	switch {
+	case spare != nil:
+		return spare, nil
+	case settled:
+		return d.connect(ctx, addr)
+	case slices.Contains(d.skip, addr):
+		return nil, errSkipped
+	}
+	return d.connectGuarded(addr)
+}
+
+// connect makes one attempt.
+func (d *dialer) connect(ctx context.Context, addr string) (net.Conn, error) {
+	opt := &redis.Options{DialTimeout: d.cfg.single.DialTimeout}
+	if opt.DialTimeout == 0 {
+		opt.DialTimeout = 5 * time.Second
+	}
+	if d.cfg.tls != nil {
+		opt.TLSConfig = d.cfg.tls.forAddr(addr)
+	}
+	return redis.NewDialer(opt)(ctx, d.cfg.network, addr)
+}
+
+// connectGuarded makes a connection that ends with d's context, unless d
+// settles first.
+func (d *dialer) connectGuarded(addr string) (net.Conn, error) {
+	conn, err := d.connect(d.ctx, addr)
+	if err != nil {
+		return nil, err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if !d.settled {
+		d.stops = append(d.stops, context.AfterFunc(d.ctx, func() { _ = conn.Close() }))
+	}
+	return conn, nil
+}
+
+// offer makes conn the answer to the next dial of addr.
+func (d *dialer) offer(addr string, conn net.Conn) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.spare[addr] = conn
+}
+
+// settle frees the connections in use from d's context, and closes the spare ones.
+func (d *dialer) settle() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.settled = true
+	for _, stop := range d.stops {
+		stop()
+	}
+	for _, conn := range d.spare {
+		_ = conn.Close()
+	}
+	d.stops, d.spare = nil, nil
+}
+
+// A loan is a connection that can outlive the client that first uses it.
+type loan struct {
+	net.Conn
+	recalled atomic.Bool
+}
+
+func (l *loan) Close() error {
+	if l.recalled.Load() {
+		return nil
+	}
+	return l.Conn.Close()
+}
+
+// NetConn lets go-redis look at the socket.
+func (l *loan) NetConn() net.Conn { return l.Conn }
+
+// lend returns l in the form that go-redis needs to check an idle socket.
+func (l *loan) lend() net.Conn {
+	if raw, ok := l.Conn.(syscall.Conn); ok {
+		return struct {
+			*loan
+			syscall.Conn
+		}{l, raw}
+	}
+	return l
+}
