@@ -2,6 +2,7 @@ package dial
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 
@@ -9,6 +10,8 @@ import (
 )
 
 var errClusterDB = badAddress("a cluster has only database 0")
+
+var errSkipped = errors.New("seed skipped: another has answered")
 
 // openCluster returns a client that has read the slot map from srv.
 func openCluster(srv *server) (redis.UniversalClient, error) {

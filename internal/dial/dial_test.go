@@ -21,6 +21,9 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // prompt is well under go-redis's 5 s timeouts, and ample on a busy machine.
 const prompt = 2 * time.Second
 
+// dialRetries is how long go-redis takes to give up on a refused port.
+const dialRetries = 400 * time.Millisecond
+
 // mustOpen opens addrs, checks the kind of client, and writes through it.
 func mustOpen[C redis.UniversalClient](t *testing.T, addrs string) C {
 	t.Helper()
@@ -43,7 +46,7 @@ func mustOpen[C redis.UniversalClient](t *testing.T, addrs string) C {
 }
 
 // mustFail checks that addrs fails promptly, for cause, and shows no password.
-func mustFail(t *testing.T, addrs, cause string, hopeless bool) error {
+func mustFail(t *testing.T, addrs, cause string, hopeless bool) {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), prompt)
 	defer cancel()
@@ -58,7 +61,6 @@ func mustFail(t *testing.T, addrs, cause string, hopeless bool) error {
 	if strings.Contains(err.Error(), "s3cr3t") {
 		t.Errorf("Open(%q) shows the password: %v", addrs, err)
 	}
-	return err
 }
 
 // serve runs handle on each connection to the returned address.
@@ -126,16 +128,18 @@ func TestMiniredisIsStandaloneAndCostsTwoCommands(t *testing.T) {
 func TestRefusedPortIsTriedOnce(t *testing.T) {
 	addr := deadAddr(t)
 	start := time.Now()
-	err := mustFail(t, "redis://:s3cr3t@"+addr, addr, false)
-	if took := time.Since(start); !errors.Is(err, syscall.ECONNREFUSED) || took >= 400*time.Millisecond {
-		t.Errorf("got %v after %v, want a refusal in less than go-redis's retries take", err, took)
+	_, err := Open(t.Context(), addr)
+	if took := time.Since(start); !errors.Is(err, syscall.ECONNREFUSED) || took >= dialRetries {
+		t.Errorf("got %v after %v, want a refusal at once", err, took)
 	}
+	mustFail(t, "redis://:s3cr3t@"+addr, addr, false)
 }
 
 func TestPasswordReadAsPortIsNotShown(t *testing.T) {
 	_, port, _ := net.SplitHostPort(deadAddr(t))
-	if err := mustFail(t, "redis://:"+port, "address 1", false); strings.Contains(err.Error(), port) {
-		t.Errorf("error shows %s: %v", port, err)
+	_, err := Open(t.Context(), "redis://:"+port)
+	if err == nil || !strings.Contains(err.Error(), "address 1") || strings.Contains(err.Error(), port) {
+		t.Errorf("got %v, want an error that hides %s", err, port)
 	}
 }
 
@@ -164,28 +168,29 @@ func TestOpenEndsWithItsContext(t *testing.T) {
 }
 
 func TestSilenceIsNotTheContextsDeadline(t *testing.T) {
-	err := mustFail(t, serve(t, neverAnswer)+"?read_timeout=50ms", "no answer in time", false)
-	if errors.Is(err, context.DeadlineExceeded) {
-		t.Errorf("%v matches context.DeadlineExceeded", err)
+	addr := serve(t, neverAnswer) + "?read_timeout=50ms"
+	mustFail(t, addr, "no answer in time", false)
+	if _, err := Open(t.Context(), "rediss://"+addr+"&dial_timeout=50ms"); err == nil || errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("got %v, want an error other than the context's", err)
 	}
 }
 
 func TestStandaloneServerCannotBeListed(t *testing.T) {
 	a, b := miniredis.RunT(t).Addr(), miniredis.RunT(t).Addr()
 	for _, other := range []string{b, deadAddr(t), serve(t, neverAnswer)} {
-		_ = mustFail(t, other+","+a, "list it alone", true)
+		mustFail(t, other+","+a, "list it alone", true)
 	}
 	mustOpen[*redis.Client](t, a+",redis://"+a)
 }
 
 func TestOddServers(t *testing.T) {
 	web := serve(t, answerAll("HTTP/1.1 400 Bad Request s3cr3t\r\n\r\n"))
-	_ = mustFail(t, "redis://:s3cr3t@"+web, "does not speak the Redis protocol", true)
-	_ = mustFail(t, "rediss://"+web, "does not speak TLS", true)
-	_ = mustFail(t, web+","+deadAddr(t), "refused", false)
+	mustFail(t, "redis://:s3cr3t@"+web, "does not speak the Redis protocol", true)
+	mustFail(t, "rediss://"+web, "does not speak TLS", true)
+	mustFail(t, web+","+deadAddr(t), "refused", false)
 
 	echo := serve(t, answerAll("-ERR unknown command 'auth', with args beginning with: 's3cr3t'\r\n"))
-	_ = mustFail(t, "redis://:s3cr3t-and-more@"+echo, "unknown command 'auth'", false)
+	mustFail(t, "redis://:s3cr3t-and-more@"+echo, "unknown command 'auth'", false)
 	full := serve(t, answerAll("-ERR max number of clients reached\r\n"))
-	_ = mustFail(t, full, "max number of clients", false)
+	mustFail(t, full, "max number of clients", false)
 }

@@ -2,7 +2,6 @@ package dial
 
 import (
 	"context"
-	"errors"
 	"net"
 	"slices"
 	"sync"
@@ -12,8 +11,6 @@ import (
 
 	"github.com/redis/go-redis/v9"
 )
-
-var errSkipped = errors.New("seed skipped: another has answered")
 
 // A dialer makes the connections of one client. Until it has settled, it also
 // closes them when its context ends, which go-redis does not do, and hands out
@@ -45,9 +42,21 @@ func (d *dialer) dial(ctx context.Context, _, addr string) (net.Conn, error) {
 	case settled:
 		return d.connect(ctx, addr)
 	case slices.Contains(d.skip, addr):
-		return nil, errSkipped
+		return closedConn(), nil
 	}
-	return d.connectGuarded(addr)
+	conn, err := d.connectGuarded(addr)
+	if err != nil && d.ctx.Err() != nil {
+		return closedConn(), nil
+	}
+	return conn, err
+}
+
+// closedConn is how to refuse a dial for good. Given an error, go-redis would
+// try again in the background, and its Close would wait for that.
+func closedConn() net.Conn {
+	conn, _ := net.Pipe()
+	_ = conn.Close()
+	return conn
 }
 
 // connect makes one attempt.
@@ -59,7 +68,12 @@ func (d *dialer) connect(ctx context.Context, addr string) (net.Conn, error) {
 	if d.cfg.tls != nil {
 		opt.TLSConfig = d.cfg.tls.forAddr(addr)
 	}
-	return redis.NewDialer(opt)(ctx, d.cfg.network, addr)
+	conn, err := redis.NewDialer(opt)(ctx, d.cfg.network, addr)
+	if err != nil && slices.ContainsFunc(d.cfg.seeds, func(s seed) bool { return s.addr == addr && !s.public }) {
+		// go-redis logs this error, and the seed may be a misplaced password.
+		return nil, &net.OpError{Op: "dial", Net: d.cfg.network, Err: withoutAddress(err)}
+	}
+	return conn, err
 }
 
 // connectGuarded makes a connection that ends with d's context, unless d

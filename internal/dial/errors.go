@@ -37,6 +37,8 @@ func explain(err error, cfg *config, password string) error {
 		return errors.New("no answer in time (if the server does not speak TLS, use redis://)")
 	case timedOut:
 		return errors.New("no answer in time")
+	case isHangUp(err) && cfg.tls == nil && cfg.single.DB != 0:
+		return fmt.Errorf("the server closed the connection (it may need rediss://, or be a proxy with only database 0): %w", err)
 	case isHangUp(err) && cfg.tls == nil:
 		return fmt.Errorf("the server closed the connection (if it needs TLS, use rediss://): %w", err)
 	case isHangUp(err):

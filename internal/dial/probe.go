@@ -3,7 +3,7 @@ package dial
 import (
 	"context"
 	"errors"
-	"strings"
+	"regexp"
 	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
@@ -97,11 +97,13 @@ func modeWithoutHello(ctx context.Context, client *redis.Client) (mode, error) {
 // forbids PING, and a server that is loading will be ready soon.
 func ping(ctx context.Context, client *redis.Client) error {
 	err := send(ctx, client, "ping")
-	if isReply(err) && (strings.Contains(strings.ToLower(err.Error()), "ping") || redis.IsLoadingError(err) || redis.HasErrorPrefix(err, "BUSY")) {
+	if isReply(err) && (aboutPing.MatchString(err.Error()) || redis.IsLoadingError(err) || redis.HasErrorPrefix(err, "BUSY")) {
 		return nil
 	}
 	return err
 }
+
+var aboutPing = regexp.MustCompile(`(?i)\bping\b`)
 
 // send runs a command, with no retries.
 func send(ctx context.Context, client *redis.Client, args ...any) error {
