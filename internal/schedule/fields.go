@@ -29,7 +29,7 @@ var places = [...]struct {
 	maxStep int
 }{{"second", 60}, {"minute", 60}, {"hour", 24}, {"day of month", 31}, {"month", 12}, {"day of week", 7}, {"year", horizonYears}}
 
-var parser = cron.NewParser(cron.Second | cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow |
+var parser = cron.MustNewParser(cron.Second | cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow |
 	cron.Year | cron.Extended | cron.LenientSteps).WithMaxSearchYears(horizonYears)
 
 var (
@@ -88,7 +88,7 @@ func translate(place int, field string, unix bool) (string, error) {
 		case place == year && !yearShape.MatchString(term):
 			return "", errors.New("write * or years from 1900 to 2199")
 		case place == dayOfWeek && term == "L":
-			return "", errors.New("L needs a day before it, as in FRIL")
+			return "", errors.New("put a day before L, as in FRIL")
 		}
 		// Cron would run "*/90" every 60 minutes, which nobody means.
 		if step, _ := strconv.Atoi(m[1]); step > places[place].maxStep {
