@@ -1,0 +1,40 @@
+SOAK ?= 20m
+GOLANGCI_LINT_VERSION := 2.15.0
+
+MODULES := $(sort $(dir $(shell find . -name go.mod -not -path '*/.*' -not -path '*/testdata/*')))
+
+# Missing tools are put in .tools. Debian keeps nutcracker in /usr/sbin.
+export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin
+
+# $(call each,COMMAND) runs COMMAND in every module, and stops at a failure.
+each = @for m in $(MODULES); do echo "cd $$m && $(1)"; (cd $$m && $(1)) || exit; done
+
+.PHONY: test test-docker soak build lint demo bench servers
+
+test: servers
+	@scripts/need cc
+	$(call each,go test -race -count=1 ./...)
+
+test-docker: servers
+	REDBATON_TEST_BACKEND=docker go test -race ./internal/testbed/containers/... ./cluster_test/...
+
+soak: servers
+	go test ./cluster_test -run TestSoak -v -timeout 0 -args -soak=$(SOAK)
+
+build:
+	$(call each,go build ./...)
+
+lint:
+	@golangci-lint version --short 2>/dev/null | grep -qxF '$(GOLANGCI_LINT_VERSION)' || \
+		GOBIN='$(CURDIR)/.tools/bin' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION)
+	$(call each,golangci-lint run)
+
+demo:
+	cd examples && go run ./closeorders
+
+bench:
+	@scripts/need redis-server
+	cd bench && go run .
+
+servers:
+	@scripts/need redis-server nutcracker
