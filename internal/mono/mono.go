@@ -1,0 +1,34 @@
+// Package mono reads the monotonic clock into a plain integer, which fits an
+// atomic and has a value for "never".
+package mono
+
+import (
+	"math"
+	"time"
+)
+
+// A Time is the nanoseconds since shortly before the process started.
+type Time int64
+
+// Never is later than every other Time.
+const Never Time = math.MaxInt64
+
+// The zero Time lies well in the past, so that it can stand for "long ago".
+var origin = time.Now().Add(-time.Hour)
+
+// Now returns the current time.
+func Now() Time { return Time(time.Since(origin)) }
+
+// Add returns t+d, or Never if that would overflow.
+func (t Time) Add(d time.Duration) Time {
+	if d > 0 && t > Never-Time(d) {
+		return Never
+	}
+	return t + Time(d)
+}
+
+// Sub returns t-u.
+func (t Time) Sub(u Time) time.Duration { return time.Duration(t - u) }
+
+// Left returns the time until t.
+func (t Time) Left() time.Duration { return t.Sub(Now()) }

@@ -1,0 +1,120 @@
+package lua
+
+import (
+	"math"
+	"strconv"
+	"strings"
+	"time"
+)
+
+var (
+	acquire = load("acquire.lua")
+	renew   = load("renew.lua")
+	release = load("release.lua")
+	token   = load("token.lua")
+)
+
+// Unlimited is the limit of a reader, and the largest that a semaphore may have.
+const Unlimited = math.MaxInt32
+
+// A Claim is what an owner holds or asks for. It is admitted when Weight and
+// the weights of the holders fit under the smallest Limit among them.
+type Claim struct{ Count, Weight, Limit int32 }
+
+var exclusive = Claim{1, 1, 1}
+
+func (c Claim) String() string {
+	count := strconv.Itoa(int(c.Count))
+	if c.Weight == 1 && c.Limit == 1 {
+		return count
+	}
+	return count + " " + strconv.Itoa(int(c.Weight)) + " " + strconv.Itoa(int(c.Limit))
+}
+
+func parseClaim(text string) (c Claim, ok bool) {
+	c = exclusive
+	parts := strings.Split(text, " ")
+	for i, into := range []*int32{&c.Count, &c.Weight, &c.Limit}[:min(len(parts), 3)] {
+		n, err := strconv.ParseInt(parts[i], 10, 32)
+		if err != nil {
+			return c, false
+		}
+		*into = int32(n)
+	}
+	return c, true
+}
+
+// A Ticket ranks a waiter in the queue.
+type Ticket int64
+
+// Tickets that Redis did not issue.
+const (
+	NewTicket Ticket = 0
+	NoTicket  Ticket = -1 // do not queue, and leave the queue if in it
+)
+
+// Acquire asks for a hold. Read the reply with [Reply.Held] and [Reply.Busy].
+func Acquire(key, owner string, lease time.Duration, claim Claim, ticket Ticket, inbox string) Command {
+	// Each argument costs the server time, so trailing defaults are left out.
+	switch {
+	case ticket != NewTicket || inbox != "":
+		return acquire().command(key, positive, owner, millis(lease), claim.String(), int64(ticket), inbox)
+	case claim != exclusive:
+		return acquire().command(key, positive, owner, millis(lease), claim.String())
+	}
+	return acquire().command(key, positive, owner, millis(lease))
+}
+
+// Renew sets an owner's claim and makes it last at least lease from now. With a
+// lease of 0 it needs no acknowledgement. Read the reply with [Reply.Held].
+func Renew(key, owner string, lease time.Duration, claim Claim) Command {
+	cmd := renew().command(key, nil, owner, millis(lease), claim.String())
+	if lease > 0 {
+		cmd.Confirm = positive
+	}
+	return cmd
+}
+
+// Held reports whether the owner has the hold, and whether it is alone in the hash.
+func (r Reply) Held() (held, sole bool) { return r.Int() > 0, r.Int() == 1 }
+
+// Busy describes a refused [Acquire].
+type Busy struct {
+	Retry  time.Duration // when a lease may end; 0 if the script has more to do
+	Ticket Ticket
+	Holder string // one of the holders, or empty
+}
+
+// Busy reads a refusal.
+func (r Reply) Busy() Busy {
+	// The cap keeps the product in range.
+	retry := time.Duration(min(r.at(0).Int(), math.MaxInt32)) * time.Millisecond
+	return Busy{retry, Ticket(r.at(1).Int()), r.at(2).text()}
+}
+
+// Release removes a holder or waiter. If channel is not empty, the release is
+// announced there as Redisson does. The reply is 0 if the owner held nothing,
+// or else 1 plus the listeners that the channel is known to have.
+func Release(key, owner, channel string) Command {
+	if channel == "" {
+		return release().command(key, nil, owner)
+	}
+	return release().command(key, nil, owner, channel)
+}
+
+// ReleaseSole is the first step of [Release] without the cost of a script. If
+// the reply is 0, the owner is not the sole holder, and Release must follow.
+func ReleaseSole(key, owner string) Command {
+	return Command{Key: key, Args: []any{"hdel", key, owner}}
+}
+
+// IsOwner reports whether id could name an owner, rather than a reserved field.
+func IsOwner(id string) bool { return id != "" && id[0] != '~' }
+
+// Token draws a fencing token from the counter at key.
+func Token(key string) Command { return token().command(key, positive) }
+
+// RedissonToken draws from the counter of Redisson's fenced lock.
+func RedissonToken(key string) Command {
+	return Command{Key: key, Args: []any{"incr", key}, Confirm: positive}
+}
