@@ -1,0 +1,154 @@
+package batch
+
+import (
+	"cmp"
+	"context"
+	"math/rand/v2"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/redbaton/redbaton/internal/mono"
+	"github.com/redbaton/redbaton/internal/slot"
+)
+
+const refreshEvery = 100 * time.Millisecond
+
+// route returns the node for a slot. The key, if given, lies in that slot.
+func (r *Router) route(s int, key string) *node {
+	if !r.known.Load() {
+		return r.first
+	}
+	if n := r.slots[s].Load(); n != nil {
+		return n
+	}
+	if key == "" {
+		key = slot.Tag(s)
+	}
+	// go-redis has its own map by now, so this does no I/O.
+	rdb, err := r.cluster.MasterForKey(r.ctx, key)
+	if err != nil {
+		return r.first
+	}
+	n := r.borrow(rdb)
+	r.slots[s].CompareAndSwap(nil, n)
+	return n
+}
+
+// discover has go-redis load the cluster's layout, and starts again from that.
+func (r *Router) discover(ctx context.Context) error {
+	err := r.cluster.ForEachShard(ctx, func(_ context.Context, rdb *redis.Client) error {
+		r.borrow(rdb)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	for i := range r.slots {
+		r.slots[i].Store(nil)
+	}
+	r.known.Store(true)
+	return nil
+}
+
+// borrow returns the node for one of go-redis's clients.
+func (r *Router) borrow(rdb *redis.Client) *node {
+	opt := rdb.Options()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	n := r.nodes[opt.Addr]
+	// go-redis closes the client of a node that left, and makes another if it returns.
+	if n == nil || n.own == nil && n.opt != opt {
+		n = r.newNode(rdb)
+		r.nodes[opt.Addr], r.nodes[cmp.Or(opt.NodeAddress, opt.Addr)] = n, n
+	}
+	return n
+}
+
+// at returns the node at an address that from has named. go-redis may not know
+// it, as with an empty node that imports its first slot.
+func (r *Router) at(addr string, from *node) *node {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if n := r.nodes[addr]; n != nil {
+		return n
+	}
+	if host, port, err := net.SplitHostPort(addr); err == nil && host == "" {
+		host, _, _ = net.SplitHostPort(from.opt.Addr)
+		addr = net.JoinHostPort(host, port)
+	}
+	if n := r.nodes[addr]; n != nil {
+		return n
+	}
+	if r.ctx.Err() != nil {
+		return from
+	}
+	opt := *from.opt
+	opt.Addr, opt.NodeAddress, opt.PushNotificationProcessor = addr, addr, nil
+	own := r.cluster.Options().NewClient(&opt)
+	n := r.newNode(own)
+	n.own, r.nodes[addr] = own, n
+	return n
+}
+
+// forget drops a node whose client go-redis has closed.
+func (r *Router) forget(n *node) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for addr, other := range r.nodes {
+		if other == n {
+			delete(r.nodes, addr)
+		}
+	}
+}
+
+// distinct needs r.mu.
+func (r *Router) distinct() (nodes []*node) {
+	for addr, n := range r.nodes {
+		if addr == n.opt.Addr {
+			nodes = append(nodes, n)
+		}
+	}
+	return nodes
+}
+
+// refresh asks some node other than the suspect who owns the slots now. Each
+// refresh picks anew and waits for no earlier one, so a node that is frozen or
+// out of date delays the news only until the next.
+func (r *Router) refresh(suspect *node) {
+	now, due := mono.Now(), r.refreshDue.Load()
+	if !r.known.Load() || now < mono.Time(due) || !r.refreshDue.CompareAndSwap(due, int64(now.Add(refreshEvery))) {
+		return
+	}
+	r.mu.Lock()
+	others := slices.DeleteFunc(r.distinct(), func(n *node) bool { return n == suspect })
+	r.mu.Unlock()
+	r.spawn(func() {
+		ctx, cancel := context.WithTimeout(r.ctx, ioTimeout)
+		defer cancel()
+		if len(others) > 0 && r.cluster.Options().ClusterSlots == nil && r.learn(ctx, others[rand.N(len(others))]) {
+			return
+		}
+		// Every address may have changed. go-redis goes back to the seeds.
+		if r.discovering.CompareAndSwap(false, true) {
+			defer r.discovering.Store(false)
+			_ = r.discover(ctx) // calls go on failing, and refresh again
+		}
+	})
+}
+
+func (r *Router) learn(ctx context.Context, from *node) bool {
+	ranges, err := from.rdb.ClusterSlots(ctx).Result()
+	for _, span := range ranges {
+		if len(span.Nodes) == 0 {
+			continue
+		}
+		n := r.at(span.Nodes[0].Addr, from)
+		for s := max(span.Start, 0); s <= min(span.End, slot.Count-1); s++ {
+			r.slots[s].Store(n)
+		}
+	}
+	return err == nil && len(ranges) > 0
+}

@@ -1,0 +1,241 @@
+package pubsub
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+const (
+	// A subscription that no waiter has asked for in this time is dropped.
+	linger = 2 * time.Second
+	// A connection that stays silent after a ping for this long is dead.
+	silence    = 3 * time.Second
+	checkEvery = 500 * time.Millisecond
+	maxBackoff = 30 * time.Second
+)
+
+var (
+	errIdle   = errors.New("nobody is waiting")
+	errSilent = errors.New("no answer to a ping")
+	errMoved  = errors.New("the channel's slot has moved")
+)
+
+type channel struct {
+	name    string
+	sharded bool
+}
+
+type subscription struct {
+	wanted    time.Time
+	confirmed bool
+}
+
+// A listener is one connection. It is never mended, only replaced: go-redis
+// would restore sharded channels in one command, which fails across slots. Its
+// fields are guarded by hub.mu.
+type listener struct {
+	hub   *Hub
+	node  *redis.Client
+	nudge chan struct{}
+
+	inbox    channel
+	address  string
+	channels map[channel]*subscription
+	unsent   []channel
+	heard    time.Time
+
+	failures int       // connections in a row that confirmed nothing
+	retry    time.Time // once it has ended, when another may start
+}
+
+// listener returns the working listener on node, if any. It needs hub.mu.
+func (w *Waiter) listener(node *redis.Client, open bool) *listener {
+	h := w.hub
+	w.node = node
+	old := h.listeners[node]
+	if old != nil && old.retry.IsZero() {
+		return old
+	}
+	if !open || node == nil || h.ctx.Err() != nil || old != nil && time.Now().Before(old.retry) {
+		return nil
+	}
+	l := &listener{hub: h, node: node, nudge: make(chan struct{}, 1), channels: map[channel]*subscription{}, heard: time.Now()}
+	if old != nil {
+		l.failures = old.failures
+	}
+	l.failures++
+	h.listeners[node] = l
+	h.active.Add(1)
+	h.running.Go(l.run)
+	return l
+}
+
+// want reports whether ch is confirmed. It needs hub.mu.
+func (l *listener) want(ch channel, open bool) bool {
+	sub := l.channels[ch]
+	if !open {
+		return sub != nil && sub.confirmed
+	}
+	if sub == nil {
+		sub = &subscription{}
+		l.channels[ch], l.unsent = sub, append(l.unsent, ch)
+		select {
+		case l.nudge <- struct{}{}:
+		default:
+		}
+	}
+	sub.wanted = time.Now()
+	return sub.confirmed
+}
+
+func (l *listener) run() {
+	ctx, cancel := context.WithCancelCause(l.hub.ctx)
+	conn := l.node.Subscribe(ctx)
+	l.hub.running.Go(func() { cancel(l.read(ctx, conn)) })
+	cancel(l.write(ctx, conn))
+	l.end(context.Cause(ctx))
+	_ = conn.Close() // only this ends the read
+}
+
+// write keeps the server's subscriptions in step with what waiters want.
+func (l *listener) write(ctx context.Context, conn *redis.PubSub) error {
+	check := time.NewTicker(checkEvery)
+	defer check.Stop()
+	for {
+		var err error
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-l.nudge:
+			l.hub.mu.Lock()
+			fresh := l.unsent
+			l.unsent = nil
+			l.hub.mu.Unlock()
+			err = each(ctx, fresh, conn.Subscribe, conn.SSubscribe)
+		case <-check.C:
+			err = l.tidy(ctx, conn)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// each sends one command for each channel, since a command takes only one slot.
+func each(ctx context.Context, channels []channel, classic, sharded func(context.Context, ...string) error) error {
+	for _, ch := range channels {
+		send := classic
+		if ch.sharded {
+			send = sharded
+		}
+		if err := send(ctx, ch.name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// tidy drops unwanted subscriptions and checks that the server is there.
+func (l *listener) tidy(ctx context.Context, conn *redis.PubSub) error {
+	l.hub.mu.Lock()
+	var stale []channel
+	for ch, sub := range l.channels {
+		if time.Since(sub.wanted) > linger {
+			delete(l.channels, ch)
+			stale = append(stale, ch)
+		}
+	}
+	idle, quiet := len(l.channels) == 0, time.Since(l.heard)
+	l.hub.mu.Unlock()
+	switch {
+	case idle:
+		return errIdle
+	case quiet > 2*silence:
+		return errSilent
+	case quiet > silence:
+		if err := conn.Ping(ctx); err != nil {
+			return err
+		}
+	}
+	return each(ctx, stale, conn.Unsubscribe, conn.SUnsubscribe)
+}
+
+func (l *listener) read(ctx context.Context, conn *redis.PubSub) error {
+	for {
+		msg, err := conn.Receive(ctx)
+		if err == nil {
+			err = l.deliver(msg)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (l *listener) deliver(msg any) error {
+	h := l.hub
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	l.heard = time.Now()
+	switch msg := msg.(type) {
+	case *redis.Message:
+		if msg.Channel == l.inbox.name {
+			h.wakeTopic(msg.Payload)
+		} else {
+			h.wakeTopic(msg.Channel)
+		}
+	case *redis.Subscription:
+		ch := channel{msg.Channel, msg.Kind == "ssubscribe" || msg.Kind == "sunsubscribe"}
+		sub := l.channels[ch]
+		switch {
+		case sub == nil:
+			return nil
+		case strings.HasSuffix(msg.Kind, "unsubscribe"):
+			if sub.confirmed {
+				return errMoved
+			}
+			return nil // the answer to an earlier request of ours
+		case ch == l.inbox:
+			h.wakeNode(l.node)
+		default:
+			h.wakeTopic(ch.name)
+		}
+		// A release may have come before the subscription, hence the waking.
+		sub.confirmed, l.failures = true, 0
+	}
+	return nil
+}
+
+// end lets the next poll start another listener, later if this one got nowhere.
+func (l *listener) end(err error) {
+	h := l.hub
+	h.mu.Lock()
+	h.active.Add(-1)
+	l.retry = time.Now()
+	text := strings.ToLower(err.Error())
+	_, moved := redis.IsMovedError(err)
+	var warn bool
+	switch {
+	case errors.Is(err, errIdle) && l.failures == 0 || h.ctx.Err() != nil:
+		delete(h.listeners, l.node)
+	case h.sharded && strings.Contains(text, "ssubscribe"):
+		h.sharded, l.failures = false, 0 // Redis 6.2, or an ACL
+	case moved:
+		l.retry = l.retry.Add(checkEvery)
+	case l.failures > 0:
+		l.retry = l.retry.Add(min(25*time.Millisecond<<min(l.failures, 16), maxBackoff))
+		warn = l.failures >= 3 && !h.warned
+		h.warned = h.warned || warn
+	}
+	if l.failures == 0 {
+		h.wakeNode(l.node)
+	}
+	h.mu.Unlock()
+	if warn {
+		h.log.Warn("redbaton: pub/sub is not working, so waiters poll", "error", err)
+	}
+}
