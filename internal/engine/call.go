@@ -1,0 +1,132 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/redbaton/redbaton/hold"
+	"github.com/redbaton/redbaton/internal/batch"
+	"github.com/redbaton/redbaton/internal/mono"
+	"github.com/redbaton/redbaton/lua"
+)
+
+const (
+	// MaxTrouble is how long a call with no limit of its own rides out trouble.
+	MaxTrouble = 30 * time.Second
+	// patience is how long a primary may be silent once a call's time is up.
+	patience = time.Second
+	// A call with no time at all still has to get there and back.
+	tryPatience = 2 * time.Second
+	// brief is how long a failed call lingers, so that it usually leaves Redis clean.
+	brief = 100 * time.Millisecond
+)
+
+// Interrupted returns the error of a call whose context ended. It keeps the
+// context's cause, and the trouble that the call was riding out, if any.
+func Interrupted(ctx context.Context, trouble error) error {
+	err := ctx.Err()
+	if cause := context.Cause(ctx); !errors.Is(err, cause) {
+		err = fmt.Errorf("%w: %w", err, cause)
+	}
+	if trouble != nil {
+		err = fmt.Errorf("%w: %w", err, trouble)
+	}
+	return err
+}
+
+// run sends c and waits for it, for ctx or for Close. After an error c may
+// still be under way, until done is closed.
+func (e *Engine) run(ctx context.Context, c *batch.Call) (done <-chan struct{}, err error) {
+	done = e.router.Start(c)
+	select {
+	case <-done:
+		return done, c.Err
+	case <-ctx.Done():
+		err = Interrupted(ctx, c.Trouble())
+	case <-e.closing:
+		err = hold.ErrClosed
+	}
+	c.Cancel()
+	return done, err
+}
+
+// Exec runs a command that leaves nothing to undo, trying again for as long as
+// retry after trouble.
+func (e *Engine) Exec(ctx context.Context, cmd lua.Command, retry time.Duration) (lua.Reply, error) {
+	if ctx.Err() != nil {
+		return lua.Reply{}, Interrupted(ctx, nil)
+	}
+	if err := e.enter(); err != nil {
+		return lua.Reply{}, err
+	}
+	defer e.work.done()
+	c := &batch.Call{Command: cmd, Deadline: mono.Now().Add(retry), Patience: tryPatience}
+	if _, err := e.run(ctx, c); err != nil {
+		return lua.Reply{}, err
+	}
+	return c.Reply, nil
+}
+
+// Post sends a command that nobody waits for, trying again for as long as retry.
+// Close gives it a moment to finish. The channel is closed when it has.
+func (e *Engine) Post(cmd lua.Command, retry time.Duration) <-chan struct{} {
+	done := make(chan struct{})
+	e.chores.add()
+	e.router.Go(&batch.Call{Command: cmd, Deadline: mono.Now().Add(retry), Patience: tryPatience}, func(*batch.Call) {
+		close(done)
+		e.chores.done()
+	})
+	return done
+}
+
+// briefly runs a clean-up, and waits for it only if it is quick.
+func (e *Engine) briefly(cleanUp func()) {
+	done := make(chan struct{})
+	e.chores.add()
+	go func() {
+		defer e.chores.done()
+		defer close(done)
+		cleanUp()
+	}()
+	within(brief, done)
+}
+
+// within reports whether done is closed within d.
+func within(d time.Duration, done <-chan struct{}) bool {
+	select {
+	case <-done:
+		return true
+	case <-time.After(d):
+		return false
+	}
+}
+
+// Sleep waits for d, unless ctx ends or the client closes first.
+func (e *Engine) Sleep(ctx context.Context, d time.Duration) error {
+	_, err := e.pause(ctx, nil, time.After(d))
+	return err
+}
+
+// pause waits for a signal or a timeout, and reports whether it was the signal.
+func (e *Engine) pause(ctx context.Context, signal <-chan struct{}, timeout <-chan time.Time) (bool, error) {
+	select {
+	case <-signal:
+		return true, nil
+	case <-timeout:
+		return false, nil
+	case <-ctx.Done():
+		return false, Interrupted(ctx, nil)
+	case <-e.closing:
+		return false, hold.ErrClosed
+	}
+}
+
+// at returns a channel that delivers at t, or nil for never.
+func at(t mono.Time) <-chan time.Time {
+	if t == mono.Never {
+		return nil
+	}
+	return time.After(t.Left())
+}

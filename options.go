@@ -1,0 +1,174 @@
+package redbaton
+
+import (
+	"cmp"
+	"log/slog"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/redbaton/redbaton/internal/batch"
+	"github.com/redbaton/redbaton/internal/engine"
+	"github.com/redbaton/redbaton/internal/slot"
+	"github.com/redbaton/redbaton/internal/telemetry"
+)
+
+// The defaults of [WithPrefix] and [WithWatchdog].
+const (
+	DefaultPrefix   = "redbaton:"
+	DefaultWatchdog = 30 * time.Second
+)
+
+const maxPrefix = 256
+
+// An Option changes a [Client]. [New] and [Open] report a bad one as [ErrInvalid].
+type Option func(*settings) error
+
+type settings struct {
+	engine engine.Config
+	batch  batch.Config
+	traces trace.TracerProvider
+	meters metric.MeterProvider
+	redact func(string) string
+}
+
+func configure(opts []Option) (*settings, error) {
+	s := &settings{
+		engine: engine.Config{Prefix: DefaultPrefix, Watchdog: DefaultWatchdog, Log: slog.Default()},
+		batch:  batch.Config{Ack: true, MinReplicas: -1},
+		traces: otel.GetTracerProvider(),
+		meters: otel.GetMeterProvider(),
+		redact: func(name string) string { return name },
+	}
+	for _, opt := range opts {
+		if opt == nil {
+			continue
+		}
+		if err := opt(s); err != nil {
+			return nil, err
+		}
+	}
+	if !s.batch.Ack && s.batch.MinReplicas > 0 {
+		return nil, engine.Invalid("WithMinReplicas(%d) contradicts WithReplicaAck(false)", s.batch.MinReplicas)
+	}
+	var err error
+	s.engine.Telemetry, err = telemetry.New(s.traces, s.meters, s.redact)
+	return s, err
+}
+
+// WithWatchdog sets the lease of holds that are renewed, from 50 ms to 366 days.
+// It is renewed after each third. A dead holder blocks others for this long, and
+// a live one rides out trouble for about two thirds of it.
+func WithWatchdog(lease time.Duration) Option {
+	return func(s *settings) error {
+		s.engine.Watchdog = lease
+		return engine.CheckLease("watchdog's lease", lease)
+	}
+}
+
+// WithMaxHold stops renewing a hold d after its grant, so that it is lost within
+// one more lease. Leaders are exempt. The default, 0, is no limit.
+func WithMaxHold(d time.Duration) Option {
+	return func(s *settings) error {
+		if s.engine.MaxHold = d; d < 0 {
+			return engine.Invalid("the maximum hold is %v; it must not be negative", d)
+		}
+		return nil
+	}
+}
+
+// WithPrefix sets what every key and channel starts with. Clients exclude each
+// other only if they have the same prefix. A hash tag in it, as in "{app}:",
+// puts everything in one slot.
+func WithPrefix(prefix string) Option {
+	return func(s *settings) error {
+		s.engine.Prefix = prefix
+		_, tagged := slot.HashTag(prefix)
+		switch {
+		case prefix == "":
+			return engine.Invalid("the prefix is empty, so locks could collide with other keys")
+		case len(prefix) > maxPrefix:
+			return engine.Invalid("the prefix is %d bytes long; the limit is %d", len(prefix), maxPrefix)
+		case !utf8.ValidString(prefix):
+			return engine.Invalid("the prefix %q is not valid UTF-8", prefix)
+		case strings.Contains(prefix, "{") && !tagged:
+			return engine.Invalid("the prefix %q has a brace that opens no hash tag", prefix)
+		}
+		return nil
+	}
+}
+
+// WithReplicaAck sets whether a grant, renewal, token or job claim counts only
+// once the replicas have acknowledged it. The default is true. Without it, a
+// failover can give a lock two holders.
+func WithReplicaAck(on bool) Option {
+	return func(s *settings) error {
+		s.batch.Ack = on
+		return nil
+	}
+}
+
+// WithMinReplicas sets a floor under the acknowledgements needed, so that a
+// primary which has lost its replicas grants nothing. The default is 0, and 1
+// under Sentinel.
+func WithMinReplicas(n int) Option {
+	return func(s *settings) error {
+		if s.batch.MinReplicas = n; n < 0 {
+			return engine.Invalid("the minimum of replicas is %d; it must not be negative", n)
+		}
+		return nil
+	}
+}
+
+// WithRedisson shares the names of mutexes with Java's Redisson, for the time of
+// a migration. They then have no prefix and no queue, so waiters are served in
+// no order. All Go clients of a name must agree on this option.
+func WithRedisson() Option {
+	return func(s *settings) error {
+		s.engine.Redisson = true
+		return nil
+	}
+}
+
+// WithTracerProvider sets where spans go. The default, also for nil, is the global provider.
+func WithTracerProvider(p trace.TracerProvider) Option {
+	return func(s *settings) error {
+		if p != nil {
+			s.traces = p
+		}
+		return nil
+	}
+}
+
+// WithMeterProvider sets where metrics go. The default, also for nil, is the global provider.
+func WithMeterProvider(p metric.MeterProvider) Option {
+	return func(s *settings) error {
+		if p != nil {
+			s.meters = p
+		}
+		return nil
+	}
+}
+
+// WithSpanNames has names pass through redact before they go on spans, for names
+// that hold personal data.
+func WithSpanNames(redact func(name string) string) Option {
+	return func(s *settings) error {
+		if s.redact = redact; redact == nil {
+			return engine.Invalid("the function of WithSpanNames is nil")
+		}
+		return nil
+	}
+}
+
+// WithLogger sets where warnings go. The default, also for nil, is [slog.Default].
+func WithLogger(log *slog.Logger) Option {
+	return func(s *settings) error {
+		s.engine.Log = cmp.Or(log, s.engine.Log)
+		return nil
+	}
+}

@@ -1,0 +1,171 @@
+package rjob
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/redbaton/redbaton/hold"
+	"github.com/redbaton/redbaton/internal/batch"
+	"github.com/redbaton/redbaton/internal/engine"
+	"github.com/redbaton/redbaton/internal/telemetry"
+)
+
+const (
+	// An instance that wakes this late was paused, and goes on from the latest tick.
+	overslept = time.Second
+	// Ticks that queue up behind a slow claim still run if they are no later than this.
+	backlog = 5 * time.Second
+	// The wall clock is read this often during a long sleep, in case it is set.
+	clockCheck = 30 * time.Second
+	// Counting the ticks in a gap stops here.
+	maxCounted = 100_000
+)
+
+var (
+	skipped = telemetry.Outcome{Name: "skipped"}
+	missed  = telemetry.Outcome{Name: "missed"}
+
+	errLate = fmt.Errorf("%w: this instance was not ready in time", ErrMissed)
+)
+
+// Run follows the schedule until ctx ends or the client closes, and returns that
+// error. It also returns if Redis is set up so that no tick could ever run.
+// Errors and panics of the function are reported, and the schedule goes on.
+//
+// The function runs on the calling goroutine, under a hold on the job's name.
+// When ctx ends during a run, the run's context gets the grace period, and Run
+// waits for the function however long it takes.
+func (j *Job) Run(ctx context.Context) error {
+	after := j.now()
+	if j.catchUp || j.attempts > 1 {
+		p := j.plan.Load()
+		c := &claim{Job: j, next: p.Next(after), scheduled: true, resuming: true}
+		if j.catchUp {
+			c.tick = p.Prev(after)
+		}
+		if _, err := c.pursue(ctx); j.fatal(ctx, err) {
+			return err
+		}
+		after = j.skipPast(ctx, p, after, c.busyUntil)
+	}
+
+	for {
+		p, tick, slept, err := j.await(ctx, after)
+		if err != nil {
+			return err
+		}
+		if late := j.now().Sub(tick); late > backlog || slept && late > overslept {
+			tick = j.latest(ctx, p, tick)
+		}
+		c := &claim{Job: j, tick: tick, next: p.Next(tick), scheduled: true}
+		_, err = c.pursue(ctx)
+		if j.fatal(ctx, err) {
+			return err
+		}
+		after = j.skipPast(ctx, p, tick, c.busyUntil)
+		if next := p.Next(after); err != nil && !next.IsZero() && !next.After(j.now()) {
+			// Ticks that came and went during an outage do not queue up.
+			after = j.latest(ctx, p, next).Add(-time.Nanosecond)
+		}
+	}
+}
+
+// fatal reports whether an error from pursue should end Run.
+func (j *Job) fatal(ctx context.Context, err error) bool {
+	return err != nil && (ctx.Err() != nil || errors.Is(err, hold.ErrClosed) || batch.IsPermanent(err))
+}
+
+// RunTick runs the function for tick, unless some instance has started that
+// tick or the previous run is going on. It is for callers with a scheduler of
+// their own: pass the time that the tick was scheduled for, not the current
+// time, so that all instances pass the same. It is kept to the millisecond.
+//
+// If it ran, the error is the function's, joined with hold.ErrLost if the hold
+// did not last. If Redis cannot confirm the claim, RunTick keeps trying until
+// the schedule's next tick, for 30 seconds at most. A tick more than a minute
+// ahead of the server's clock is refused, and one a minute or more before a tick
+// that has run counts as taken.
+func (j *Job) RunTick(ctx context.Context, tick time.Time) (ran bool, err error) {
+	if tick.Year() < 1971 || tick.Year() > 9999 {
+		return false, engine.Invalid("the tick is %v; pass the time that it was scheduled for", tick)
+	}
+	c := &claim{Job: j, tick: tick.Truncate(time.Millisecond), next: j.plan.Load().Next(tick)}
+	if ran, err = c.pursue(ctx); ran {
+		return true, c.result
+	}
+	return false, err
+}
+
+// await sleeps until the first tick after the given time, by the plan in force.
+func (j *Job) await(ctx context.Context, after time.Time) (p *plan, tick time.Time, slept bool, err error) {
+	for ctx.Err() == nil {
+		p = j.plan.Load()
+		now := j.now()
+		if after.Sub(now) > maxAhead {
+			after = now // the clock has been set back; the record prevents repeats
+		}
+		sleep := clockCheck
+		if tick = p.Next(later(after, p.since, now)); !tick.IsZero() {
+			sleep = min(sleep, tick.Sub(now))
+		}
+		if sleep <= 0 {
+			return p, tick, slept, nil
+		}
+		select {
+		case <-time.After(sleep):
+			slept = true
+		case <-p.replaced:
+		case <-ctx.Done():
+		case <-j.e.Closing():
+			return nil, tick, false, hold.ErrClosed
+		}
+	}
+	return nil, tick, false, engine.Interrupted(ctx, nil)
+}
+
+// later returns since if that is between after and now, or else after.
+func later(after, since, now time.Time) time.Time {
+	if since.After(after) && !since.After(now) {
+		return since
+	}
+	return after
+}
+
+// latest returns the last tick that is due, and reports those from first until
+// then as missed.
+func (j *Job) latest(ctx context.Context, p *plan, first time.Time) time.Time {
+	last := p.Prev(j.now())
+	if !last.After(first) {
+		return first
+	}
+	j.drop(ctx, p, first, last.Add(-time.Nanosecond), missed, errLate)
+	return last
+}
+
+// skipPast reports the ticks that fell due during this instance's own run, and
+// returns the time to go on from.
+func (j *Job) skipPast(ctx context.Context, p *plan, after, busyUntil time.Time) time.Time {
+	if !busyUntil.After(after) {
+		return after
+	}
+	j.drop(ctx, p, p.Next(after), busyUntil, skipped, ErrSkipped)
+	return busyUntil
+}
+
+// drop counts the ticks from first to end, and reports the last of them.
+func (j *Job) drop(ctx context.Context, p *plan, first, end time.Time, o telemetry.Outcome, why error) {
+	n := 0
+	for t := first; !t.IsZero() && !t.After(end) && n < maxCounted; t = p.Next(t) {
+		n++
+	}
+	if n == 0 {
+		return
+	}
+	if n > 1 {
+		why = fmt.Errorf("%w (and %d before it)", why, n-1)
+	}
+	j.e.Telemetry.Ticks(ctx, o, n)
+	j.report(p.Prev(end), why)
+}
