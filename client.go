@@ -207,3 +207,8 @@ func (c *Client) ListJobs(ctx context.Context, prefix string) ([]rjob.Status, er
 // nested holds, return the same token at once. It reports [ErrNotHeld] if ctx
 // carries no such hold, and [ErrLost] if the hold is gone.
 func Token(ctx context.Context, name string) (int64, error) { return engine.Token(ctx, name) }
+
+// Until returns the time at which the newest hold that ctx carries is lost
+// unless it is renewed first. It is the zero time if that hold has ended, or if
+// there is none. It is for work that needs time to stop.
+func Until(ctx context.Context) time.Time { return engine.Until(ctx) }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sort"
 	"strings"
+	"time"
 
 	"github.com/redbaton/redbaton/hold"
 )
@@ -165,4 +166,12 @@ func (h *Held) find(name string, match func(*grant) bool) *share {
 		h = outer
 	}
 	return nil
+}
+
+// Until is [Held.Until] for the newest hold that ctx carries, or the zero time.
+func Until(ctx context.Context) time.Time {
+	if c := carrierOf(ctx); c != nil {
+		return c.held.Until()
+	}
+	return time.Time{}
 }
