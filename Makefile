@@ -13,10 +13,10 @@ each = @for m in $(MODULES); do echo "cd $$m && $(1)"; (cd $$m && $(1)) || exit;
 
 test: servers
 	@scripts/need cc
-	$(call each,go test -race -count=1 ./...)
+	$(call each,go test -race -count=1 -parallel 16 ./...)
 
 test-docker: servers
-	REDBATON_TEST_BACKEND=docker go test -race ./internal/testbed/containers/... ./cluster_test/...
+	REDBATON_TEST_BACKEND=docker go test -race -count=1 -parallel 8 -timeout 40m ./internal/testbed/containers/... ./cluster_test/...
 
 soak: servers
 	go test ./cluster_test -run TestSoak -v -timeout 0 -args -soak=$(SOAK)
@@ -30,7 +30,7 @@ lint:
 	$(call each,golangci-lint run)
 
 demo:
-	cd examples && go run ./closeorders
+	cd examples && go run ./sellstock && go run ./closeorders
 
 bench:
 	@scripts/need redis-server
