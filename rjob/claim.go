@@ -192,7 +192,7 @@ func (c *claim) run(ctx context.Context, h *engine.Held, tick time.Time) (err er
 		}
 	}()
 	err = errors.New("redbaton: a run called runtime.Goexit")
-	return c.fn(work, tick)
+	return c.fn(h.Guard(work), tick)
 }
 
 // workContext ends with the hold, at the timeout, or a grace period after ctx.

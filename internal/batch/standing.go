@@ -168,7 +168,7 @@ func (n *node) recount(ctx context.Context, info *redis.StringCmd, acked int) er
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := n.look(ctx, c.live); err != nil {
-		return unavailable(n.describe(err))
+		return err
 	}
 	now := mono.Now()
 	s.update(c, now)

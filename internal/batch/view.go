@@ -21,6 +21,7 @@ type view struct {
 	replicas  int  // that the cluster has not flagged as failed
 	down      int  // of those, the ones that most primaries have lost
 	vouched   bool // most primaries are in touch with this one
+	expecting bool // a replica may be about to join or return
 }
 
 // A member is one line of CLUSTER NODES.
@@ -68,7 +69,7 @@ func (n *node) look(ctx context.Context, live int) error {
 	switch {
 	case n.router.cluster == nil:
 		return nil
-	case live < int(s.count.Load()):
+	case live < int(s.count.Load()) || s.view.expecting:
 		maxAge = censusEvery
 	case live != s.view.replicas:
 		maxAge = time.Second
@@ -79,17 +80,24 @@ func (n *node) look(ctx context.Context, live int) error {
 
 	text, err := n.rdb.ClusterNodes(ctx).Result()
 	if err != nil && !hidden(err) {
-		return err
+		return unavailable(n.describe(err))
 	}
 	members := parseMembers(text)
 	me := self(members)
+	if me.id != "" && me.primary != "-" {
+		return errDemoted // since the census; it has no replicas now, but that excuses none
+	}
 	var replicas []string
+	var expecting bool
 	for _, m := range members {
-		if m.primary == me.id && !m.failed {
+		switch {
+		case m.primary == me.id && !m.failed:
 			replicas = append(replicas, m.id)
+		case m.primary == me.id, live == 0 && !m.self && m.primary == "-" && m.slot < 0:
+			expecting = true // the second may be the primary that this one replaced
 		}
 	}
-	s.view = view{clustered: me.id != "", replicas: len(replicas)}
+	s.view = view{clustered: me.id != "", replicas: len(replicas), expecting: expecting}
 	if live < len(replicas) {
 		s.view.down, s.view.vouched = n.survey(ctx, members, replicas)
 	}

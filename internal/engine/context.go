@@ -147,6 +147,10 @@ func (h *Held) Context() context.Context {
 	return x.detached
 }
 
+// Guard returns ctx, which derives from [Held.Context], with an Err that looks at
+// the clock as that of a held context does.
+func (h *Held) Guard(ctx context.Context) context.Context { return &carrier{Context: ctx, held: h} }
+
 // find returns the newest unreleased share of name that match accepts, among h
 // and the holds that it was taken through. h may be nil.
 func (h *Held) find(name string, match func(*grant) bool) *share {
