@@ -14,6 +14,8 @@ const shardCount = 3
 // A Cluster is a Redis Cluster of three shards.
 type Cluster struct {
 	Group
+	cfg   *config
+	lines []string // of each node's configuration
 }
 
 // StartCluster starts a cluster and waits as [Cluster.WaitHealthy] does. That
@@ -32,8 +34,8 @@ func StartCluster(ctx context.Context, opts ...Option) (*Cluster, error) {
 		// Nodes use each other's own addresses, but send clients to loopback.
 		lines = append(lines, "cluster-announce-hostname "+loopback, "cluster-preferred-endpoint-type hostname")
 	}
-	c := new(Cluster)
-	if err = c.add(ctx, shardCount*(1+cfg.replicas), cfg, cfg.dataLines(lines...)); err == nil {
+	c := &Cluster{cfg: cfg, lines: cfg.dataLines(lines...)}
+	if err = c.add(ctx, shardCount*(1+cfg.replicas), cfg, c.lines); err == nil {
 		err = c.form(ctx)
 	}
 	if err != nil {
@@ -72,6 +74,23 @@ func (c *Cluster) form(ctx context.Context) error {
 		return err
 	}
 	return c.WaitHealthy(ctx)
+}
+
+// AddPrimary joins a new node with no slots and no replica to the cluster. No
+// other call on the cluster may be under way.
+func (c *Cluster) AddPrimary(ctx context.Context) (*Node, error) {
+	err := c.add(ctx, 1, c.cfg, c.lines)
+	if err != nil {
+		return nil, err
+	}
+	n := c.nodes[len(c.nodes)-1]
+	if n.id, err = n.client.ClusterMyID(ctx).Result(); err != nil {
+		return nil, fmt.Errorf("%v: %w", n, err)
+	}
+	if err := c.meet(ctx); err != nil {
+		return nil, err
+	}
+	return n, c.WaitHealthy(ctx)
 }
 
 // meet introduces every running node to every other. Between nodes that know

@@ -34,11 +34,14 @@ func (c *Cluster) checkHealth(ctx context.Context) error {
 		if len(t.members[n.id].slots) == 0 {
 			continue
 		}
+		shards[n] = slices.DeleteFunc(t.replicas(n), func(r *Node) bool { return !r.Running() })
+		if len(shards[n]) == 0 {
+			continue
+		}
 		key, err := t.keyOn(n, probeKey)
 		if err != nil {
 			return err
 		}
-		shards[n] = slices.DeleteFunc(t.replicas(n), func(r *Node) bool { return !r.Running() })
 		if err := checkReplication(ctx, n, shards[n], key); err != nil {
 			return err
 		}

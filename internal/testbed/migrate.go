@@ -12,7 +12,10 @@ import (
 type Migration struct {
 	Slot     int
 	From, To *Node
-	cluster  *Cluster
+	// Replace overwrites keys that the target has too, which is otherwise an
+	// error. A failover in mid-migration leaves such keys.
+	Replace bool
+	cluster *Cluster
 }
 
 // BeginMigration marks slot as migrating to a primary, or to any other primary
@@ -62,6 +65,9 @@ func (m *Migration) MoveKeys(ctx context.Context, keys ...string) error {
 func (m *Migration) move(ctx context.Context, keys []string) error {
 	ip, port := m.To.peer()
 	args := []any{"MIGRATE", ip, port, "", 0, 5000}
+	if m.Replace {
+		args = append(args, "REPLACE")
+	}
 	if password := m.To.cfg.password; password != "" {
 		args = append(args, "AUTH", password)
 	}
