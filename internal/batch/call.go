@@ -3,6 +3,7 @@ package batch
 import (
 	"context"
 	"math/rand/v2"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -59,9 +60,26 @@ func (r *Router) Go(c *Call, then func(*Call)) {
 	r.start(c)
 }
 
-// Start sends c, and returns a channel that is closed when it ends.
+var calls = sync.Pool{New: func() any { return &Call{done: make(chan struct{}, 1)} }}
+
+// NewCall returns a call that [Call.Free] may recycle.
+func NewCall(cmd lua.Command, deadline mono.Time, patience time.Duration) *Call {
+	c, _ := calls.Get().(*Call)
+	c.Command, c.Deadline, c.Patience = cmd, deadline, patience
+	return c
+}
+
+// Free recycles a call from [NewCall] whose end has been received.
+func (c *Call) Free() {
+	*c = Call{done: c.done}
+	calls.Put(c)
+}
+
+// Start sends c, and returns a channel that gets one value when it ends.
 func (r *Router) Start(c *Call) <-chan struct{} {
-	c.done = make(chan struct{})
+	if c.done == nil {
+		c.done = make(chan struct{}, 1)
+	}
 	r.start(c)
 	return c.done
 }
@@ -101,7 +119,7 @@ func (c *Call) end(err error) {
 	if c.then != nil {
 		c.then(c)
 	} else {
-		close(c.done)
+		c.done <- struct{}{}
 	}
 }
 

@@ -18,7 +18,8 @@ type flight struct {
 	calls   []*Call
 	dropped []*Call // cancelled before they were sent
 	orders  []order
-	cmds    []*redis.Cmd
+	cmds    []*redis.Cmd // one for each call
+	wire    []redis.Cmder
 	confirm bool // some call may need acknowledgement
 
 	sent    mono.Time
@@ -38,7 +39,7 @@ type once struct{ *redis.Cmd }
 func (once) NoRetry() bool { return true }
 
 func (f *flight) load(calls []*Call) {
-	*f = flight{calls: f.calls[:0], orders: f.orders[:0], cmds: f.cmds[:0]}
+	*f = flight{calls: f.calls[:0], orders: f.orders[:0], cmds: f.cmds[:0], wire: f.wire[:0]}
 	for _, c := range calls {
 		if c.cancelled.Load() {
 			f.dropped = append(f.dropped, c)
@@ -66,19 +67,18 @@ func (f *flight) fly(ctx context.Context, n *node) {
 		return
 	}
 
-	pipe := n.rdb.Pipeline()
 	for i, o := range f.orders {
 		if o.asking {
-			pipe.Do(ctx, "asking")
+			f.wire = append(f.wire, redis.NewCmd(ctx, "asking"))
 		}
 		cmd := redis.NewCmd(ctx, o.args...)
-		f.cmds = append(f.cmds, cmd)
+		f.cmds, f.wire = append(f.cmds, cmd), append(f.wire, cmd)
 		if i == 0 {
-			_ = pipe.Process(ctx, once{cmd}) // it only queues
-		} else {
-			_ = pipe.Process(ctx, cmd)
+			f.wire[len(f.wire)-1] = once{cmd}
 		}
 	}
+	pipe := n.rdb.Pipeline()
+	_ = pipe.BatchProcess(ctx, f.wire...) // it only queues
 	var ack acknowledgement
 	f.confirm = f.confirm && n.router.Ack
 	if f.confirm {
@@ -113,6 +113,7 @@ func (f *flight) land(n *node) {
 	clear(f.calls)
 	clear(f.orders)
 	clear(f.cmds)
+	clear(f.wire)
 }
 
 // settle deals with a call that Redis has run.

@@ -71,18 +71,18 @@ func (n *node) enqueue(c *Call) {
 	if c.Confirm != nil && n.need() > 0 {
 		l = &n.acked
 	}
-	c.queued = mono.Now()
 	n.mu.Lock()
 	if n.router.ctx.Err() != nil {
 		n.mu.Unlock()
 		c.end(hold.ErrClosed)
 		return
 	}
-	l.queue = append(l.queue, c)
-	n.used = true
 	if n.inspector == nil {
 		n.inspector = time.AfterFunc(inspectEvery, n.inspect)
 	}
+	c.queued = 0
+	l.queue = append(l.queue, c)
+	n.used = true
 	if l.ready() {
 		n.launch(l)
 	}
@@ -170,7 +170,12 @@ func (n *node) inspect() {
 
 	n.mu.Lock()
 	heard := n.heard
-	overdue := func(c *Call) bool { return now >= c.Deadline && now >= max(c.queued, heard).Add(c.Patience) }
+	overdue := func(c *Call) bool {
+		if c.queued == 0 {
+			c.queued = now // soon enough, and most calls are spared a look at the clock
+		}
+		return now >= c.Deadline && now >= max(c.queued, heard).Add(c.Patience)
+	}
 	hopeless := func(c *Call) bool {
 		return closed || overdue(c) || stalled && c.ask == nil && r.route(int(c.slot), c.Key) != n
 	}

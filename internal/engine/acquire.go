@@ -126,7 +126,9 @@ func (e *Engine) Acquire(ctx context.Context, r *Request) (*Held, error) {
 	if err != nil {
 		return nil, err
 	}
-	h.begin(ctx, r)
+	subject := r.Subject
+	subject.Quiet = !period.Traced() // the two spans go together
+	h.begin(ctx, &subject)
 	return h, nil
 }
 
@@ -142,7 +144,7 @@ func (w *wait) acquire(r *Request) (*Held, error) {
 		if r.Names == nil {
 			err = w.take(&h.shares[0], r, r.Name)
 		} else {
-			err = w.gather(h, r)
+			err = w.gather(h, *r)
 		}
 
 		lapsed := h.lapsed()
@@ -193,7 +195,7 @@ func (w *wait) claim(s *share, o object, claim lua.Claim, lease time.Duration) e
 	e, owner := w.e, w.e.NewOwner()
 	var (
 		c              *batch.Call
-		done           <-chan struct{}
+		pending        <-chan struct{}
 		ticket         = lua.NewTicket
 		queued, unsure bool
 		warnAt         = w.start.Add(e.suspicious())
@@ -203,8 +205,11 @@ func (w *wait) claim(s *share, o object, claim lua.Claim, lease time.Duration) e
 			// To Java a hash with only a queue would look locked.
 			ticket = lua.NoTicket
 		}
+		if c != nil {
+			c.Free()
+		}
 		var err error
-		if c, done, err = w.send(lua.Acquire(o.key, owner, lease, claim, ticket, inbox)); err != nil {
+		if c, pending, err = w.send(lua.Acquire(o.key, owner, lease, claim, ticket, inbox)); err != nil {
 			return answer{}, err
 		}
 		unsure = unsure || c.Unsure
@@ -234,17 +239,20 @@ func (w *wait) claim(s *share, o object, claim lua.Claim, lease time.Duration) e
 	switch {
 	case err == nil:
 		e.newGrant(s, o, owner, claim, lease, c, unsure)
+		c.Free()
 	case unsure || !errors.Is(err, hold.ErrNotAcquired):
-		e.undo(o, owner, lease, c, done, queued || unsure, unsure)
+		e.undo(o, owner, lease, c, pending, queued || unsure, unsure)
 	}
 	return err
 }
 
 // undo removes what a failed acquisition may have left. It follows the last
 // attempt, which it would otherwise overtake.
-func (e *Engine) undo(o object, owner string, lease time.Duration, last *batch.Call, done <-chan struct{}, left, unsure bool) {
+func (e *Engine) undo(o object, owner string, lease time.Duration, last *batch.Call, pending <-chan struct{}, left, unsure bool) {
 	e.briefly(func() {
-		<-done
+		if pending != nil {
+			<-pending
+		}
 		if left || last.Ran {
 			within(brief, e.discard(o, owner, lease, unsure || last.Unsure))
 		}

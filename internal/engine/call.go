@@ -36,20 +36,20 @@ func Interrupted(ctx context.Context, trouble error) error {
 	return err
 }
 
-// run sends c and waits for it, for ctx or for Close. After an error c may
-// still be under way, until done is closed.
-func (e *Engine) run(ctx context.Context, c *batch.Call) (done <-chan struct{}, err error) {
-	done = e.router.Start(c)
+// run sends c and waits for it, for ctx or for Close. If pending is not nil, c
+// is still under way until that delivers.
+func (e *Engine) run(ctx context.Context, c *batch.Call) (pending <-chan struct{}, err error) {
+	pending = e.router.Start(c)
 	select {
-	case <-done:
-		return done, c.Err
+	case <-pending:
+		return nil, c.Err
 	case <-ctx.Done():
 		err = Interrupted(ctx, c.Trouble())
 	case <-e.closing:
 		err = hold.ErrClosed
 	}
 	c.Cancel()
-	return done, err
+	return pending, err
 }
 
 // Exec runs a command that leaves nothing to undo, trying again for as long as
@@ -62,10 +62,11 @@ func (e *Engine) Exec(ctx context.Context, cmd lua.Command, retry time.Duration)
 		return lua.Reply{}, err
 	}
 	defer e.work.done()
-	c := &batch.Call{Command: cmd, Deadline: mono.Now().Add(retry), Patience: tryPatience}
+	c := batch.NewCall(cmd, mono.Now().Add(retry), tryPatience)
 	if _, err := e.run(ctx, c); err != nil {
 		return lua.Reply{}, err
 	}
+	defer c.Free()
 	return c.Reply, nil
 }
 
@@ -74,7 +75,7 @@ func (e *Engine) Exec(ctx context.Context, cmd lua.Command, retry time.Duration)
 func (e *Engine) Post(cmd lua.Command, retry time.Duration) <-chan struct{} {
 	done := make(chan struct{})
 	e.chores.add()
-	e.router.Go(&batch.Call{Command: cmd, Deadline: mono.Now().Add(retry), Patience: tryPatience}, func(*batch.Call) {
+	e.router.Go(batch.NewCall(cmd, mono.Now().Add(retry), tryPatience), func(*batch.Call) {
 		close(done)
 		e.chores.done()
 	})
@@ -93,7 +94,7 @@ func (e *Engine) briefly(cleanUp func()) {
 	within(brief, done)
 }
 
-// within reports whether done is closed within d.
+// within reports whether done delivers within d.
 func within(d time.Duration, done <-chan struct{}) bool {
 	select {
 	case <-done:

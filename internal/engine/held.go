@@ -45,16 +45,16 @@ func (e *Engine) newHeld(ctx context.Context, shares int) *Held {
 }
 
 // begin makes a complete set of shares into a hold.
-func (h *Held) begin(parent context.Context, r *Request) {
+func (h *Held) begin(parent context.Context, subject *telemetry.Subject) {
 	e, now := h.e, mono.Now()
-	if e.MaxHold > 0 && r.Kind != hold.Leader {
+	if e.MaxHold > 0 && subject.Kind != hold.Leader {
 		h.eachLocked(func(_ *share, g *grant) {
 			if len(g.stack) == 1 {
 				g.stopAt = now.Add(e.MaxHold)
 			}
 		})
 	}
-	traced, period := e.Telemetry.Hold(parent, &r.Subject, now)
+	traced, period := e.Telemetry.Hold(parent, subject, now)
 	cancel := h.bind(parent, traced)
 
 	h.mu.Lock()
@@ -226,14 +226,13 @@ func (h *Held) usable(ctx context.Context) error {
 
 // apply runs an update for a caller who waits for it.
 func (g *grant) apply(ctx context.Context, u *update) error {
-	done, err := g.e.run(ctx, &u.Call)
+	pending, err := g.e.run(ctx, &u.Call)
 	var over error
-	select {
-	case <-done:
+	if pending == nil {
 		over = g.absorb(u)
-	default:
+	} else {
 		go func() {
-			<-done
+			<-pending
 			_ = g.absorb(u) // for the count; a loss reaches the holders by itself
 		}()
 		over = g.check()

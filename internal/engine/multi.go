@@ -11,7 +11,8 @@ import (
 
 // gather takes the members of a multi-lock. It waits for a name only while it
 // holds none that sorts later, so two callers cannot deadlock.
-func (w *wait) gather(h *Held, r *Request) error {
+func (w *wait) gather(h *Held, request Request) error {
+	r := &request // a copy, so that the request of a single lock can stay on the stack
 	if err := w.take(&h.shares[0], r, r.Names[0]); err != nil {
 		return err
 	}
@@ -41,10 +42,11 @@ func (w *wait) tryRest(h *Held, r *Request) (taken int, err error) {
 	}
 	errs := make([]error, len(r.Names))
 	now := mono.Now()
+	try := wait{e: w.e, ctx: w.ctx, start: now, until: now}
 	var wg sync.WaitGroup
 	for i := 1; i < len(r.Names); i++ {
 		wg.Go(func() {
-			try := wait{e: w.e, ctx: w.ctx, start: now, until: now}
+			try := try
 			errs[i] = try.take(&h.shares[i], r, r.Names[i])
 		})
 	}
@@ -58,7 +60,7 @@ func (w *wait) tryRest(h *Held, r *Request) (taken int, err error) {
 		return taken, err
 	}
 	rest := h.shares[taken:]
-	drop(w.ctx, rest)
+	_ = drop(w.ctx, rest) // what fails is tried in the background
 	for i := range rest {
 		rest[i].grant = nil
 	}

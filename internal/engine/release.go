@@ -34,7 +34,7 @@ func (h *Held) Release(ctx context.Context) error {
 		return hold.ErrNotHeld
 	}
 	h.end(hold.ErrReleased)
-	err := each(h.shares, func(s *share) error { return s.leave(ctx) })
+	err := drop(ctx, h.shares)
 	h.record(err)
 	return err
 }
@@ -56,7 +56,7 @@ func (h *Held) Finish(ctx context.Context) error {
 // Conclude records the outcome of work, and only then calls Finish. If ctx ends
 // first, both go on in the background.
 func (h *Held) Conclude(ctx context.Context, record lua.Command) error {
-	c := &batch.Call{Command: record, Deadline: mono.Now().Add(min(h.e.Watchdog, MaxTrouble)), Patience: patience}
+	c := batch.NewCall(record, mono.Now().Add(min(h.e.Watchdog, MaxTrouble)), patience)
 	done := h.e.router.Start(c)
 	if !outwait(ctx, done) {
 		go func() {
@@ -71,23 +71,23 @@ func (h *Held) Conclude(ctx context.Context, record lua.Command) error {
 // abandon gives up the shares of a hold that never began.
 func (h *Held) abandon() {
 	if h.shares[0].grant != nil {
-		h.e.briefly(func() { drop(context.Background(), h.shares) })
+		h.e.briefly(func() { _ = drop(context.Background(), h.shares) }) // what fails is tried in the background
 	}
 }
 
-func drop(ctx context.Context, shares []share) {
-	// What cannot be released now is tried in the background.
-	_ = each(shares, func(s *share) error {
-		if s.grant == nil {
-			return nil
-		}
-		return s.leave(ctx)
-	})
+func drop(ctx context.Context, shares []share) error {
+	if len(shares) == 1 {
+		return shares[0].leave(ctx) // without the cost of a closure
+	}
+	return each(shares, func(s *share) error { return s.leave(ctx) })
 }
 
-// leave takes s off its grant, and tells Redis.
+// leave takes s off its grant, if it has one, and tells Redis.
 func (s *share) leave(ctx context.Context) error {
 	g := s.grant
+	if g == nil {
+		return nil
+	}
 	g.mu.Lock()
 	g.pop(s)
 	ended, last, passable := g.ended, len(g.stack) == 0, !g.extended
@@ -101,7 +101,8 @@ func (s *share) leave(ctx context.Context) error {
 		return ended
 	case !last:
 		u := g.update(0)
-		if err := g.e.insist(ctx, &u.Call, mono.Now().Add(releaseWait)); err != nil {
+		u.Deadline = mono.Now().Add(releaseWait)
+		if err := g.e.insist(ctx, &u.Call); err != nil {
 			g.resync()
 			return err
 		}
@@ -149,17 +150,19 @@ func (g *grant) release(ctx context.Context) error {
 func (g *grant) remove(ctx context.Context, sole bool) (found int64, err error) {
 	deadline, resent := mono.Now().Add(releaseWait), false
 	for {
-		c := &batch.Call{}
+		var cmd lua.Command
 		if sole {
-			c.Command = lua.ReleaseSole(g.key, g.owner)
+			cmd = lua.ReleaseSole(g.key, g.owner)
 		} else {
-			c.Command = lua.Release(g.key, g.owner, g.channel())
+			cmd = lua.Release(g.key, g.owner, g.channel())
 		}
-		if err := g.e.insist(ctx, c, deadline); err != nil {
+		c := batch.NewCall(cmd, deadline, patience)
+		if err := g.e.insist(ctx, c); err != nil {
 			return 0, err
 		}
-		resent = resent || c.Unsure
-		switch found := c.Reply.Int(); {
+		found, resent = c.Reply.Int(), resent || c.Unsure
+		c.Free()
+		switch {
 		case found > 0:
 			return found, nil
 		case sole:
@@ -182,8 +185,7 @@ func (g *grant) courtesy(found int64, left time.Duration) time.Duration {
 }
 
 // insist runs c even if ctx has ended, and even while the client closes.
-func (e *Engine) insist(ctx context.Context, c *batch.Call, deadline mono.Time) error {
-	c.Deadline, c.Patience = deadline, patience
+func (e *Engine) insist(ctx context.Context, c *batch.Call) error {
 	if !outwait(ctx, e.router.Start(c)) {
 		c.Cancel()
 		return Interrupted(ctx, errPending)

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"math/rand/v2"
@@ -30,6 +31,7 @@ type wait struct {
 	e            *Engine
 	ctx          context.Context
 	start, until mono.Time
+	asked        mono.Time // when it last began to ask
 	// troubled is when the trouble began that the call is in or ended with, or 0.
 	troubled mono.Time
 }
@@ -44,12 +46,9 @@ func (e *Engine) newWait(ctx context.Context, d time.Duration) (wait, error) {
 }
 
 // send runs cmd, riding out trouble for as long as the wait allows.
-func (w *wait) send(cmd lua.Command) (c *batch.Call, done <-chan struct{}, err error) {
-	since := w.troubled
-	if since == 0 {
-		since = mono.Now()
-	}
-	c = &batch.Call{Command: cmd, Deadline: w.until, Patience: patience}
+func (w *wait) send(cmd lua.Command) (c *batch.Call, pending <-chan struct{}, err error) {
+	since := cmp.Or(w.troubled, w.asked)
+	c = batch.NewCall(cmd, w.until, patience)
 	switch w.until {
 	case mono.Never:
 		c.Deadline = since.Add(MaxTrouble)
@@ -57,10 +56,10 @@ func (w *wait) send(cmd lua.Command) (c *batch.Call, done <-chan struct{}, err e
 		c.Patience = tryPatience
 	}
 	w.troubled = 0
-	if done, err = w.e.run(w.ctx, c); err != nil && c.Trouble() != nil {
+	if pending, err = w.e.run(w.ctx, c); err != nil && c.Trouble() != nil {
 		w.troubled = since
 	}
-	return c, done, err
+	return c, pending, err
 }
 
 // An answer is what a waiter learns from asking once.
@@ -91,7 +90,8 @@ func (w *wait) poll(key, topic, channel string, ask func(inbox string, last bool
 
 	listening, backoff := false, minPoll
 	for {
-		last := mono.Now() >= w.until
+		w.asked = mono.Now()
+		last := w.asked >= w.until
 		a, err := ask(inbox, last)
 		switch {
 		case err != nil || a.done:
@@ -157,6 +157,7 @@ func (e *Engine) Await(ctx context.Context, s *telemetry.Subject, key string, d 
 		if err != nil {
 			return answer{}, err
 		}
+		defer c.Free()
 		ok, err := done(c.Reply)
 		return answer{done: ok, retry: pollEvery, deaf: c.Asked}, err
 	})

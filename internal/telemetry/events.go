@@ -66,6 +66,9 @@ type Period struct {
 // IsZero reports whether p is the zero Period.
 func (p *Period) IsZero() bool { return p.kind == "" }
 
+// Traced reports whether p has a span.
+func (p *Period) Traced() bool { return p.span != nil }
+
 // Wait records that a caller began to wait at since.
 func (t *Telemetry) Wait(ctx context.Context, s *Subject, since mono.Time) Period {
 	p := Period{kind: s.Kind, since: since, counted: t.waiters.Enabled(ctx)}
