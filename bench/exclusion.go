@@ -1,0 +1,46 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+)
+
+var errOverlap = errors.New("more holders than the lock allows")
+
+// A guard watches the critical section of one name.
+type guard struct{ inside atomic.Int32 }
+
+// pass stays inside for d, and reports whether that made more than limit holders.
+func (g *guard) pass(limit int32, d time.Duration) error {
+	n := g.inside.Add(1)
+	time.Sleep(d)
+	g.inside.Add(-1)
+	if n > limit {
+		return errOverlap
+	}
+	return nil
+}
+
+// probe checks that second cannot take a name while first holds it. It covers
+// the rows whose names are never contended, where a guard has nothing to see.
+func probe(ctx context.Context, first, second client, name string) error {
+	// A client that is still connecting would pass without having asked.
+	unlock, err := second.lock(ctx, name)
+	if err != nil {
+		return err
+	}
+	if err := unlock(); err != nil {
+		return err
+	}
+	if unlock, err = first.lock(ctx, name); err != nil {
+		return err
+	}
+	brief, cancel := context.WithTimeout(ctx, 20*time.Millisecond)
+	defer cancel()
+	if _, err := second.lock(brief, name); err == nil {
+		return errOverlap
+	}
+	return unlock()
+}
