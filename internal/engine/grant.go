@@ -117,10 +117,6 @@ func (g *grant) tick() {
 	if !renew {
 		return
 	}
-	if !g.redisson() { // there the release still needs it, to stand back
-		g.e.endTurn(g, 0) // long over; this frees its memory
-	}
-
 	u := g.update(period)
 	// Each failure comes back here, to be recorded and paced.
 	u.Deadline, u.Patience = 0, min(period/3, tryPatience)

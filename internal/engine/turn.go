@@ -123,6 +123,10 @@ func (e *Engine) lead(t *turn, g *grant, passable bool, troubled mono.Time) {
 		e.advance(t)
 		return
 	}
+	if !g.redisson() && (!passable || t.next() == nil) {
+		e.advance(t) // nobody to pass to, so the hold need not carry a turn
+		return
+	}
 	g.turn, t.grant, t.ends = t, g, mono.Now()
 	if passable {
 		t.ends, t.left = t.ends.Add(turnTime), turnGrants-1
