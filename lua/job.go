@@ -54,6 +54,7 @@ func (r Reply) JobRecord() JobRecord {
 type JobStart struct {
 	Tick, Next    time.Time
 	Claim, Holder string
+	Previous      string    // the holder on record before the lock was taken
 	NotAfter      time.Time // on the server's clock
 	Attempts      int       // allowed for one tick
 	Schedule      string
@@ -62,7 +63,7 @@ type JobStart struct {
 // StartJob marks a tick as started.
 func StartJob(key string, s *JobStart) Command {
 	return jobStart().command(key, func(r Reply) bool { return positive(r.at(0)) },
-		unixMilli(s.Tick), s.Claim, s.Holder, unixMilli(s.NotAfter), s.Attempts, unixMilli(s.Next), s.Schedule)
+		unixMilli(s.Tick), s.Claim, s.Holder, unixMilli(s.NotAfter), s.Attempts, unixMilli(s.Next), s.Schedule, s.Previous)
 }
 
 // JobStarted reads the reply to [StartJob]: the tick to run and the one found

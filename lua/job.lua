@@ -13,7 +13,7 @@ local time = redis.call('time')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
 local names = {'tick', 'outcome', 'holder', 'started', 'took', 'error', 'next', 'schedule', 'crashed',
-  'claim', 'attempts', 'floor', 'first', 'last'}
+  'claim', 'attempts', 'floor', 'first', 'last', 'finder'}
 local values, job = redis.call('hmget', key, unpack(names)), {}
 for i, name in ipairs(names) do job[name] = values[i] end
 local floor = tonumber(job.floor or 0)

@@ -2,22 +2,26 @@
 -- still marked as running has crashed.
 --
 -- ARGV: tick in ms, claim, holder, the server's time after which the lock may
--- be gone, attempts allowed for a tick, next tick, schedule.
+-- be gone, attempts allowed for a tick, next tick, schedule, the holder that was
+-- on record before the lock was taken.
 --
 -- Returns {the tick to run, or 0 if it is taken, or -1 if the call came late;
 -- the tick that was found crashed, or 0}. The tick to run may be the crashed one.
 
 --#include job.lua
 
-local tick, claim = ARGV[1], ARGV[2]
-if now >= tonumber(ARGV[4]) then return {-1, 0} end
+local tick, claim, holder = ARGV[1], ARGV[2], ARGV[3]
+-- A copy may arrive after its lock was released, well before that would expire.
+-- It must neither start its tick again nor take a later run for crashed.
+local current = (job.holder or '') == ARGV[8] or (job.holder == holder and job.outcome == 'running')
+if not current or now >= tonumber(ARGV[4]) then return {-1, 0} end
 
-local crashed, attempts, mine = 0, 1, false
+local crashed, attempts, mine = job.finder == holder and tonumber(job.crashed) or 0, 1, false
 if job.outcome == 'running' and job.claim == claim then
   tick, attempts, mine = job.tick, job.attempts, true
 elseif job.outcome == 'running' then
   crashed = tonumber(job.tick)
-  redis.call('hset', key, 'outcome', 'crashed', 'crashed', job.tick)
+  redis.call('hset', key, 'outcome', 'crashed', 'crashed', job.tick, 'finder', holder)
   if tonumber(job.attempts) < tonumber(ARGV[5]) then
     tick, attempts, mine = job.tick, job.attempts + 1, true
   end
@@ -37,7 +41,7 @@ for _ = 1, 4 do
   floor, first = math.max(floor, tonumber(oldest)), first + 1
 end
 
-redis.call('hset', key, 'tick', tick, 'outcome', 'running', 'holder', ARGV[3], 'started', text(now), 'took', 0,
+redis.call('hset', key, 'tick', tick, 'outcome', 'running', 'holder', holder, 'started', text(now), 'took', 0,
   'error', '', 'next', ARGV[6], 'schedule', ARGV[7], 'claim', claim, 'attempts', attempts,
   'floor', text(floor), 'first', text(first), 'last', text(last))
 return {tonumber(tick), crashed}

@@ -37,28 +37,33 @@ type claim struct {
 	scheduled  bool      // called from Run
 	resuming   bool      // at the start of Run
 
-	id      string
-	pending bool // a start was sent, and its outcome is unknown
+	id            string
+	since, giveUp time.Time
+	pending       bool // a start was sent, and its outcome is unknown
+	seen          bool // the tick has started elsewhere
 
 	ran       bool
 	result    error
 	busyUntil time.Time // when a long run of this instance's ended
 }
 
+// begin starts the pursuit afresh.
+func (c *claim) begin() {
+	c.id, c.since, c.giveUp = rand.Text()[:16], c.now(), c.next
+	if limit := c.since.Add(engine.MaxTrouble); c.giveUp.IsZero() || !c.scheduled && limit.Before(c.giveUp) {
+		c.giveUp = limit
+	}
+}
+
 // pursue goes on until the tick has started somewhere, is skipped or is missed.
 // Its error is never the function's.
 func (c *claim) pursue(ctx context.Context) (ran bool, err error) {
-	c.id = rand.Text()[:16]
-	start := c.now()
-	giveUp := c.next // on trouble
-	if limit := start.Add(engine.MaxTrouble); giveUp.IsZero() || !c.scheduled && limit.Before(giveUp) {
-		giveUp = limit
-	}
+	c.begin()
 	for pause := minPause; ; pause = min(2*pause, maxPause) {
 		var done bool
 		done, err = c.step(ctx)
 		now := c.now()
-		if done || c.fatal(ctx, err) || !now.Before(giveUp) && (err != nil || now.Sub(start) > backlog) {
+		if done || c.fatal(ctx, err) || !now.Before(c.giveUp) && (err != nil || now.Sub(c.since) > backlog) {
 			if !done && err == nil {
 				err = fmt.Errorf("%w: %w", hold.ErrNotAcquired, errBlocked)
 			}
@@ -73,7 +78,7 @@ func (c *claim) pursue(ctx context.Context) (ran bool, err error) {
 	if c.pending {
 		c.e.Post(lua.EndJob(c.key(), c.id, string(Missed), 0, "", c.next), engine.MaxTrouble)
 	}
-	if err != nil && ctx.Err() == nil && !errors.Is(err, hold.ErrClosed) && !c.tick.IsZero() {
+	if err != nil && ctx.Err() == nil && !errors.Is(err, hold.ErrClosed) && !c.tick.IsZero() && !c.seen {
 		c.e.Telemetry.Ticks(ctx, missed, 1)
 		c.report(c.tick, fmt.Errorf("%w: %w", ErrMissed, err))
 	}
@@ -90,6 +95,7 @@ func (c *claim) step(ctx context.Context) (done bool, err error) {
 	}
 	record := reply.JobRecord()
 	running := record.Outcome == string(Running)
+	c.seen = record.Taken
 	switch ahead := c.tick.Sub(record.Now); {
 	case ahead > maxAhead:
 		return true, engine.Invalid("the tick is %v ahead of the server's clock; the limit is %v", ahead.Round(time.Second), maxAhead)
@@ -103,7 +109,7 @@ func (c *claim) step(ctx context.Context) (done bool, err error) {
 	switch {
 	case err == nil:
 		// The lock was granted after the record was read, so it lasts at least this long.
-		return c.start(ctx, h, record.Now.Add(r.Lease))
+		return c.start(ctx, h, record.Holder, record.Now.Add(r.Lease))
 	case !errors.Is(err, hold.ErrNotAcquired):
 		return false, err
 	case record.Taken:
@@ -123,11 +129,11 @@ func (c *claim) step(ctx context.Context) (done bool, err error) {
 }
 
 // start marks the tick as started, or else a crashed one, and runs that.
-func (c *claim) start(ctx context.Context, h *engine.Held, notAfter time.Time) (done bool, err error) {
+func (c *claim) start(ctx context.Context, h *engine.Held, previous string, notAfter time.Time) (done bool, err error) {
 	// Once the mark is made the others stop watching, so ctx must not prevent the run.
 	c.pending = true
 	reply, err := c.e.Exec(h.Context(), lua.StartJob(c.key(), &lua.JobStart{
-		Tick: c.tick, Next: c.next, Claim: c.id, Holder: h.Owner(), NotAfter: notAfter,
+		Tick: c.tick, Next: c.next, Claim: c.id, Holder: h.Owner(), Previous: previous, NotAfter: notAfter,
 		Attempts: c.attempts, Schedule: c.plan.Load().String(),
 	}), provisional)
 	if h.Context().Err() != nil && !errors.Is(err, hold.ErrClosed) {
@@ -150,7 +156,7 @@ func (c *claim) start(ctx context.Context, h *engine.Held, notAfter time.Time) (
 	c.pending = false
 	if !tick.Equal(c.tick) {
 		_ = c.run(ctx, h, tick.In(c.next.Location())) // reported, but not the caller's tick
-		c.id = rand.Text()[:16]
+		c.begin()
 		return c.tick.IsZero(), nil
 	}
 	c.ran, c.result = true, c.run(ctx, h, c.tick)
@@ -195,17 +201,17 @@ func (c *claim) run(ctx context.Context, h *engine.Held, tick time.Time) (err er
 	return c.fn(h.Guard(work), tick)
 }
 
-// workContext ends with the hold, at the timeout, or a grace period after ctx.
+// workContext ends with the hold, at the timeout, or after ctx.
 func (c *claim) workContext(ctx context.Context, h *engine.Held) (context.Context, func()) {
-	grace := c.grace
-	if !c.scheduled {
-		grace = 0
+	held := h.Bound() // the caller of RunTick sets the limits itself
+	if c.scheduled {
+		held = h.Context()
 	}
-	work, cancel := context.WithCancelCause(h.Context())
+	work, cancel := context.WithCancelCause(held)
 	ended := work.Done()
 	unwatch := context.AfterFunc(ctx, func() {
 		select {
-		case <-time.After(grace):
+		case <-time.After(c.grace):
 			cancel(context.Cause(ctx))
 		case <-ended:
 		}

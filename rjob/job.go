@@ -78,8 +78,8 @@ func WithOnError(fn func(tick time.Time, err error)) Option {
 	return func(j *Job) { j.onError = fn }
 }
 
-// WithRerun has a tick run again if its instance crashes or loses its hold, up
-// to three runs in all. The function must then be safe to repeat.
+// WithRerun has a tick run again if its hold expires with no outcome on record,
+// as after a crash, up to three runs in all. The function must then be safe to repeat.
 func WithRerun() Option { return func(j *Job) { j.attempts = rerunAttempts } }
 
 // WithCatchUp has [Job.Run] begin with the latest tick that no instance was there
