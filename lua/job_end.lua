@@ -12,5 +12,7 @@ if ARGV[2] == 'missed' then
   if job[3] ~= '1' then return 0 end
   if redis.call('hget', key, 't' .. job[2]) == ARGV[1] then redis.call('hdel', key, 't' .. job[2]) end
 end
+-- Deletes nothing, but gets the script past a server that is out of memory.
+redis.call('hdel', key, '')
 redis.call('hset', key, 'outcome', ARGV[2], 'took', ARGV[3], 'error', ARGV[4], 'next', ARGV[5])
 return 1
