@@ -27,12 +27,19 @@ func TestMain(m *testing.M) {
 		os.Exit(playRole(role))
 	}
 	code := m.Run()
-	if err := errors.Join(theCluster.close(), theServer.close(), goleak.Find(goleak.IgnoreTopFunction("net/http.(*persistConn).writeLoop"),
-		goleak.IgnoreAnyFunction("net/http.(*persistConn).readLoop"))); err != nil { // Docker's client keeps those
+	if err := errors.Join(theCluster.close(), theServer.close(), goleak.Find(notOurs...)); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		code = 1
 	}
 	os.Exit(code)
+}
+
+var notOurs = []goleak.Option{
+	// Docker's client keeps its connections.
+	goleak.IgnoreAnyFunction("net/http.(*persistConn).writeLoop"),
+	goleak.IgnoreAnyFunction("net/http.(*persistConn).readLoop"),
+	// go-redis sleeps for a second between dials, even once it is closed.
+	goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"),
 }
 
 var (

@@ -149,7 +149,7 @@ func (n *node) fail(c *Call, err error) {
 		c.end(permanent{unavailable(n.describe(errors.New("the server is part of a cluster; use a *redis.ClusterClient")))})
 	case isMoved:
 		c.ask = nil
-		r.slots[c.slot].Store(r.at(moved, n))
+		r.slots.set(int(c.slot), int(c.slot), r.at(moved, n))
 		r.refresh(nil)
 		r.resend(c, err)
 	case isAsk:

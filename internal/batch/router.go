@@ -59,7 +59,7 @@ type Router struct {
 	first *node
 
 	cluster     clusterClient
-	slots       *[slot.Count]atomic.Pointer[node]
+	slots       *table
 	known       atomic.Bool
 	discovering atomic.Bool
 	refreshDue  atomic.Int64
@@ -81,7 +81,7 @@ func New(rdb redis.UniversalClient, cfg Config) (*Router, error) {
 		sentinel = c.Options().Addr == "FailoverClient"
 	case clusterClient:
 		r.first = &node{router: r}
-		r.cluster, r.slots = c, new([slot.Count]atomic.Pointer[node])
+		r.cluster, r.slots = c, new(table)
 		// Only the origin of its slot function gives such a client away.
 		slots := runtime.FuncForPC(reflect.ValueOf(c.Options().ClusterSlots).Pointer())
 		sentinel = strings.Contains(slots.Name(), "NewFailoverClusterClient")

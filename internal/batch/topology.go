@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -16,12 +17,34 @@ import (
 
 const refreshEvery = 100 * time.Millisecond
 
+// A table has the owner of each slot, or nil where go-redis is to be asked.
+type table struct {
+	mu     sync.RWMutex
+	owners [slot.Count]*node
+}
+
+func (t *table) get(s int) *node {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.owners[s]
+}
+
+func (t *table) set(first, last int, n *node) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for s := max(first, 0); s <= min(last, slot.Count-1); s++ {
+		if t.owners[s] != n {
+			t.owners[s] = n
+		}
+	}
+}
+
 // route returns the node for a slot. The key, if given, lies in that slot.
 func (r *Router) route(s int, key string) *node {
 	if !r.known.Load() {
 		return r.first
 	}
-	if n := r.slots[s].Load(); n != nil {
+	if n := r.slots.get(s); n != nil {
 		return n
 	}
 	if key == "" {
@@ -33,7 +56,7 @@ func (r *Router) route(s int, key string) *node {
 		return r.first
 	}
 	n := r.borrow(rdb)
-	r.slots[s].CompareAndSwap(nil, n)
+	r.slots.set(s, s, n)
 	return n
 }
 
@@ -46,9 +69,7 @@ func (r *Router) discover(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for i := range r.slots {
-		r.slots[i].Store(nil)
-	}
+	r.slots.set(0, slot.Count-1, nil)
 	r.known.Store(true)
 	return nil
 }
@@ -142,12 +163,8 @@ func (r *Router) refresh(suspect *node) {
 func (r *Router) learn(ctx context.Context, from *node) bool {
 	ranges, err := from.rdb.ClusterSlots(ctx).Result()
 	for _, span := range ranges {
-		if len(span.Nodes) == 0 {
-			continue
-		}
-		n := r.at(span.Nodes[0].Addr, from)
-		for s := max(span.Start, 0); s <= min(span.End, slot.Count-1); s++ {
-			r.slots[s].Store(n)
+		if len(span.Nodes) > 0 {
+			r.slots.set(span.Start, span.End, r.at(span.Nodes[0].Addr, from))
 		}
 	}
 	return err == nil && len(ranges) > 0

@@ -43,6 +43,9 @@ type Config struct {
 // An Engine is the state of one client.
 type Engine struct {
 	Config
+	// Claims has a place for each claim on a job's tick that may be under way.
+	Claims chan struct{}
+
 	router *batch.Router
 	hub    *pubsub.Hub
 	ids    identity
@@ -62,7 +65,7 @@ type Engine struct {
 // New returns an Engine. It does no I/O.
 func New(router *batch.Router, cfg Config) *Engine {
 	e := &Engine{
-		Config: cfg, router: router, turns: map[string]*turn{},
+		Config: cfg, Claims: make(chan struct{}, 256), router: router, turns: map[string]*turn{},
 		closing: make(chan struct{}), closed: make(chan struct{}),
 	}
 	e.ids.init()
