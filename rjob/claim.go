@@ -41,6 +41,7 @@ type claim struct {
 	since, giveUp time.Time
 	pending       bool // a start was sent, and its outcome is unknown
 	seen          bool // the tick has started elsewhere
+	admitted      bool // it has a place among the client's claims
 
 	ran       bool
 	result    error
@@ -87,8 +88,34 @@ func (c *claim) pursue(ctx context.Context) (ran bool, err error) {
 
 func (j *Job) key() string { return j.e.Key(recordSpace, j.name) }
 
+// admit waits for a place among the client's claims. Thousands that fall due
+// together would otherwise spend their provisional leases queueing for Redis.
+func (c *claim) admit(ctx context.Context) error {
+	select {
+	case c.e.Claims <- struct{}{}:
+		c.admitted = true
+		return nil
+	case <-ctx.Done():
+		return engine.Interrupted(ctx, nil)
+	case <-c.e.Closing():
+		return hold.ErrClosed
+	}
+}
+
+// leave gives up that place. It comes before any of the user's code.
+func (c *claim) leave() {
+	if c.admitted {
+		c.admitted = false
+		<-c.e.Claims
+	}
+}
+
 // step looks at the record once, and acts on it.
 func (c *claim) step(ctx context.Context) (done bool, err error) {
+	if err := c.admit(ctx); err != nil {
+		return false, err
+	}
+	defer c.leave()
 	reply, err := c.e.Exec(ctx, lua.ReadJob(c.key(), c.tick, c.id), 0)
 	if err != nil {
 		return false, err
@@ -123,6 +150,7 @@ func (c *claim) step(ctx context.Context) (done bool, err error) {
 	if alive, err := holds(ctx, c.e, c.name, record.Holder); !alive {
 		return false, err
 	}
+	c.leave()
 	c.e.Telemetry.Ticks(ctx, skipped, 1)
 	c.report(c.tick, ErrSkipped)
 	return true, nil
@@ -139,6 +167,7 @@ func (c *claim) start(ctx context.Context, h *engine.Held, previous string, notA
 	if h.Context().Err() != nil && !errors.Is(err, hold.ErrClosed) {
 		reply, err = lua.Reply{}, fmt.Errorf("%w: the claim was not confirmed in time", hold.ErrUnavailable)
 	}
+	c.leave()
 	tick, crashed, late := reply.JobStarted()
 	if !tick.IsZero() {
 		h.Watch()
