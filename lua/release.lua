@@ -24,5 +24,18 @@ local e = load() and entry(id)
 if not e then return 0 end
 remove(id, e)
 dispatch()
+
+-- Once a long lease has left, the key must not stay for it. The holders are
+-- looked over only when they are few, and their deadlines may lie far apart.
+local holders = 0
+for _, n in pairs(header.limits) do holders = holders + n end
+if holders > 0 and holders <= 16 and header.last - math.max(header.soon, now) > 60000 then
+  local holder = header.h1
+  header.soon, header.last = NEVER, 0
+  while holder do
+    local other = entry(holder)
+    header.soon, header.last, holder = math.min(header.soon, other.t), math.max(header.last, other.t), other.n
+  end
+end
 save()
 return (e.c and e.c > 0 and e.t > now) and 1 or 0

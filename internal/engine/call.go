@@ -21,6 +21,8 @@ const (
 	tryPatience = 2 * time.Second
 	// brief is how long a failed call lingers, so that it usually leaves Redis clean.
 	brief = 100 * time.Millisecond
+	// The first and last pause of an echo.
+	firstEcho, lastEcho = 250 * time.Millisecond, 32 * time.Second
 )
 
 // Interrupted returns the error of a call whose context ended. It keeps the
@@ -80,6 +82,20 @@ func (e *Engine) Post(cmd lua.Command, retry time.Duration) <-chan struct{} {
 		e.chores.done()
 	})
 	return done
+}
+
+// echo calls mend at growing intervals for about a minute, to undo a request
+// that went unanswered and may yet arrive.
+func (e *Engine) echo(after time.Duration, mend func(last bool)) {
+	time.AfterFunc(after, func() {
+		if e.shut.Load() {
+			return
+		}
+		mend(after >= lastEcho)
+		if after < lastEcho {
+			e.echo(2*after, mend)
+		}
+	})
 }
 
 // briefly runs a clean-up, and waits for it only if it is quick.

@@ -50,6 +50,7 @@ type grant struct {
 	stopAt   mono.Time // of renewal
 	weight   int32
 	limit    int32
+	echoing  atomic.Bool
 	writers  int32 // shares that are not shared
 	watchers int32 // shares that want renewal
 	renewing bool
@@ -158,8 +159,18 @@ func (g *grant) update(lease time.Duration) *update {
 
 // absorb takes in an update that has ended. It returns why the grant is over, if it is.
 func (g *grant) absorb(u *update) error {
-	if err := g.check(); err != nil || u.Err != nil {
+	if err := g.check(); err != nil {
 		return err
+	}
+	if u.Unsure && !g.echoing.Swap(true) {
+		// If it arrives late, it sets a count that may be out of date by then.
+		g.e.echo(firstEcho, func(last bool) {
+			g.echoing.Store(!last)
+			g.resync()
+		})
+	}
+	if u.Err != nil {
+		return nil
 	}
 	held, sole := u.Reply.Held()
 	if !held {

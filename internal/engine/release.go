@@ -18,8 +18,6 @@ const (
 	releaseWait = 2 * time.Second
 	// It waits this long if the caller's context had ended beforehand.
 	cancelledWait = 500 * time.Millisecond
-	// How long after a release it is repeated, in case an acquire comes late.
-	firstEcho, lastEcho = 250 * time.Millisecond, 32 * time.Second
 )
 
 var errPending = fmt.Errorf("%w: no answer yet; still trying in the background", hold.ErrUnavailable)
@@ -138,7 +136,7 @@ func (g *grant) release(ctx context.Context) error {
 		e.discard(g.object, g.owner, lease, g.unsure)
 		return err
 	case g.unsure:
-		e.echo(g.object, g.owner, firstEcho)
+		e.discard(g.object, g.owner, 0, true)
 	}
 	if found == 0 {
 		return errGone
@@ -215,22 +213,10 @@ func outwait(ctx context.Context, done <-chan struct{}) bool {
 
 // discard removes an owner in the background, trying until its lease has passed.
 func (e *Engine) discard(o object, owner string, lease time.Duration, unsure bool) <-chan struct{} {
+	release := lua.Release(o.key, owner, o.channel())
 	if unsure {
-		e.echo(o, owner, firstEcho)
+		// An acquire that arrives late would block the name for a lease.
+		e.echo(firstEcho, func(bool) { e.Post(release, 0) })
 	}
-	return e.Post(lua.Release(o.key, owner, o.channel()), lease)
-}
-
-// echo repeats a release at growing intervals. An acquire that went unanswered
-// may still arrive, and would block the name for a lease.
-func (e *Engine) echo(o object, owner string, after time.Duration) {
-	time.AfterFunc(after, func() {
-		if e.shut.Load() {
-			return
-		}
-		e.Post(lua.Release(o.key, owner, o.channel()), 0)
-		if after < lastEcho {
-			e.echo(o, owner, 2*after)
-		}
-	})
+	return e.Post(release, lease)
 }
