@@ -52,7 +52,7 @@ func TestTinyRunReportsEveryContenderAndTarget(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	must(t, run(t.Context(), []string{
-		"-rows", "^(many|calls-[24]|waiters|feature-(read|multi|job|list))$",
+		"-rows", "^(many|calls-[24]|waiters|feature-(multi|latch|reentry))$",
 		"-rounds", "1", "-duration", "20ms", "-waiters", "50", "-out", dir,
 	}, io.Discard, io.Discard))
 

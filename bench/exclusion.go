@@ -26,6 +26,8 @@ func (g *guard) pass(limit int32, d time.Duration) error {
 // probe checks that second cannot take a name while first holds it. It covers
 // the rows whose names are never contended, where a guard has nothing to see.
 func probe(ctx context.Context, first, second client, name string) error {
+	ctx, stop := context.WithTimeout(ctx, 10*time.Second) // some peers can sleep for ever
+	defer stop()
 	// A client that is still connecting would pass without having asked.
 	unlock, err := second.lock(ctx, name)
 	if err != nil {

@@ -109,20 +109,27 @@ func (b *bench) timeFeature(ctx context.Context, f feature, n int, telemetry boo
 		// A task's goroutines may wait for one that has failed.
 		work, cancel := context.WithTimeout(ctx, b.duration+time.Minute)
 		defer cancel()
-		repeat := func(label string, d time.Duration) (units float64, err error) {
-			for start := time.Now(); err == nil && (units == 0 || time.Since(start) < d); units += float64(n) {
-				t.name = t.stem + label + strconv.Itoa(int(units)) + ":"
+		repeat := func(label string, fewest int, d time.Duration) (units float64, err error) {
+			i := 0
+			for start := time.Now(); err == nil && (i < fewest || time.Since(start) < d); i++ {
+				t.name = t.stem + label + strconv.Itoa(i) + ":"
 				err = f.do(t, work)
 			}
-			return units, err
+			return float64(i * n), err
 		}
-		if _, err := repeat("warm", b.duration/10); err != nil {
+		// A task on one name reaches one primary. Ten are likely to open the
+		// connections to all, whose buffers would otherwise count as growth.
+		warmUps := 10
+		if f.tool || f.held {
+			warmUps = 1
+		}
+		if _, err := repeat("warm", warmUps, b.duration/20); err != nil {
 			return err
 		}
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
 		start := time.Now()
-		units, err := repeat("real", b.duration/5)
+		units, err := repeat("real", 1, b.duration/5)
 		c.time = append(c.time, time.Since(start).Seconds()/units)
 		runtime.ReadMemStats(&after)
 		c.bytes = append(c.bytes, float64(after.TotalAlloc-before.TotalAlloc)/units)

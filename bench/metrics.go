@@ -79,7 +79,13 @@ func (r *result) value(m metric) (v float64) {
 	return v
 }
 
-func (r *result) show(m metric) string { return columns[m].format(r.value(m)) }
+func (r *result) show(m metric) string {
+	v := r.value(m)
+	if math.IsNaN(v) || math.IsInf(v, 0) { // a run too short for one cycle
+		return absent
+	}
+	return columns[m].format(v)
+}
 
 // best returns the leader in m among a class, or nil if none of it ran.
 func best(results []*result, among class, m metric) (leader *result) {
