@@ -61,8 +61,8 @@ func configure(opts []Option) (*settings, error) {
 }
 
 // WithWatchdog sets the lease of holds that are renewed, from 50 ms to 366 days.
-// It is renewed after each third. A dead holder blocks others for this long, and
-// a live one rides out trouble for about two thirds of it.
+// A dead holder blocks others for this long. It is renewed at least each third;
+// the default is renewed every 4 seconds, in order to outlast a failover.
 func WithWatchdog(lease time.Duration) Option {
 	return func(s *settings) error {
 		s.engine.Watchdog = lease

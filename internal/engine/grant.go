@@ -27,6 +27,13 @@ func trusted(lease time.Duration) time.Duration {
 	return lease - min(max(lease/10, 10*time.Millisecond), 500*time.Millisecond) - lease/1000
 }
 
+// renewAfter returns how soon to renew a lease: after a third of it, or sooner
+// to leave 26 seconds. Redis Cluster, with its default node timeout of 15
+// seconds, can take 24 to replace a primary.
+func renewAfter(lease time.Duration) time.Duration {
+	return min(lease/3, max(lease-26*time.Second, 4*time.Second))
+}
+
 // A grant is one owner in Redis. Its timer is its watchdog, so it costs no goroutine.
 type grant struct {
 	object
@@ -63,7 +70,7 @@ type grant struct {
 func (e *Engine) newGrant(s *share, o object, owner string, claim lua.Claim, lease time.Duration, c *batch.Call, unsure bool) {
 	g := &grant{
 		object: o, e: e, owner: owner, weight: claim.Weight, limit: claim.Limit,
-		renewAt: c.Sent.Add(lease / 3), stopAt: mono.Never, unsure: unsure,
+		renewAt: c.Sent.Add(renewAfter(lease)), stopAt: mono.Never, unsure: unsure,
 	}
 	_, g.sole = c.Reply.Held()
 	g.stack = g.bottom[:0]
@@ -124,7 +131,7 @@ func (g *grant) tick() {
 	g.e.router.Go(&u.Call, func(*batch.Call) {
 		g.mu.Lock()
 		g.renewing = false
-		g.renewAt = u.Sent.Add(period / 3)
+		g.renewAt = u.Sent.Add(renewAfter(period))
 		if u.Err != nil {
 			g.renewAt = mono.Now().Add(min(max(g.until().Left()/16, 10*time.Millisecond), 500*time.Millisecond))
 		}

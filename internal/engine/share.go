@@ -46,7 +46,7 @@ func (g *grant) watch(s *share, period time.Duration) {
 		if g.watchers++; g.watchers == 1 || period == g.e.Watchdog {
 			g.period = period
 		}
-		g.renewAt = min(g.renewAt, mono.Now().Add(period/3))
+		g.renewAt = min(g.renewAt, mono.Now().Add(renewAfter(period)))
 	}
 	// A timer that fires early only sets itself again.
 	if period > 0 || g.timer == nil {
