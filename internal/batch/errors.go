@@ -3,9 +3,11 @@ package batch
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/redis/go-redis/v9"
 
@@ -33,11 +35,20 @@ func unavailable(err error) error {
 	return fmt.Errorf("%w: %s", hold.ErrUnavailable, err.Error())
 }
 
+// A sharding proxy answers with these when it has lost its own connection.
+var proxyErrors = []string{
+	"ERR unknown", "ERR Connection refused", "ERR Connection timed out", "ERR Connection reset by peer",
+	"ERR Broken pipe", "ERR No route to host", "ERR Host is down", "ERR Network is unreachable",
+}
+
 // answered reports whether err is a reply from Redis.
 func answered(err error) bool {
 	var reply redis.Error
-	return errors.As(err, &reply)
+	return errors.As(err, &reply) && !slices.Contains(proxyErrors, reply.Error())
 }
+
+// hungUp reports whether the other side closed the connection.
+func hungUp(err error) bool { return errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) }
 
 // unsent reports whether a command that failed with err never left the process.
 func unsent(err error) bool {
@@ -51,8 +62,6 @@ var passing = []string{
 	"LOADING ", "CLUSTERDOWN ", "TRYAGAIN ", "MASTERDOWN ", "READONLY ", "NOREPLICAS ", "BUSY ",
 	"UNBLOCKED ", "OOM ", "MISCONF ", "max number of clients", "non local key", "cluster is down",
 	"with replica instances",
-	// A sharding proxy reports the state of its own connections.
-	"Connection refused", "Connection timed out", "Connection reset", "Broken pipe",
 }
 
 // transient reports whether err may pass by itself.

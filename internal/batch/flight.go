@@ -3,7 +3,6 @@ package batch
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/redis/go-redis/v9"
 
@@ -24,6 +23,7 @@ type flight struct {
 
 	sent    mono.Time
 	heard   bool
+	broke   error // why there was no reply
 	err     error // of the flight as a whole
 	unacked error // why writes do not count, if they do not
 }
@@ -64,6 +64,7 @@ func (f *flight) fly(ctx context.Context, n *node) {
 	}
 	if n.rdb == nil {
 		f.err = n.router.discover(ctx)
+		f.broke = f.err
 		return
 	}
 
@@ -87,7 +88,10 @@ func (f *flight) fly(ctx context.Context, n *node) {
 
 	f.sent = mono.Now()
 	_, err := pipe.Exec(ctx)
-	f.heard = err == nil || answered(err)
+	if !answered(err) {
+		f.broke = err
+	}
+	f.heard = f.broke == nil
 	if err != nil && f.cmds[0].Err() == nil && f.cmds[0].Val() == nil {
 		f.err = err // the handshake failed, and no command knows
 	} else if f.confirm {
@@ -103,6 +107,9 @@ func (f *flight) land(n *node) {
 			n.fail(c, f.err)
 		case n.rdb == nil:
 			n.router.resend(c, errors.New("no node serves the slot"))
+		case hungUp(f.cmds[i].Err()) && c.Confirm != nil && IsPermanent(f.unacked):
+			c.Ran = true
+			c.end(f.unacked)
 		case f.cmds[i].Err() != nil:
 			n.fail(c, f.cmds[i].Err())
 		default:
@@ -166,9 +173,6 @@ func (n *node) fail(c *Call, err error) {
 		}
 		if !answered(err) && !unsent(err) && n.rdb != nil {
 			c.Ran, c.Unsure = true, true
-			if r.Ack && c.Confirm != nil && n.standing.due.Load() == 0 {
-				err = fmt.Errorf("%w (a proxy that hangs up on WAIT needs WithReplicaAck(false))", err)
-			}
 		}
 		r.refresh(n)
 		r.retry(c, unavailable(n.describe(err)), true)

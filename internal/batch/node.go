@@ -1,7 +1,9 @@
 package batch
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -38,6 +40,7 @@ type node struct {
 	plain, acked lane
 	workers      []*worker
 	heard        mono.Time // of the last reply
+	broke        error     // of the last batch since then
 	used         bool      // since the last inspection
 	inspector    *time.Timer
 }
@@ -135,7 +138,9 @@ func (n *node) work(w *worker) {
 		l.flights--
 		l.aloft -= taken
 		if f.heard {
-			n.heard = mono.Now()
+			n.heard, n.broke = mono.Now(), nil
+		} else if f.broke != nil && !errors.Is(f.broke, context.Canceled) {
+			n.broke = f.broke
 		}
 		w.calls = nil
 		// Only inspect cancels a worker, and it has then seen to the calls.
@@ -169,7 +174,7 @@ func (n *node) inspect() {
 	var stalled bool
 
 	n.mu.Lock()
-	heard := n.heard
+	heard, why := n.heard, cmp.Or(n.broke, errSilent)
 	overdue := func(c *Call) bool {
 		if c.queued == 0 {
 			c.queued = now // soon enough, and most calls are spared a look at the clock
@@ -218,7 +223,7 @@ func (n *node) inspect() {
 		r.refresh(n)
 	}
 	for _, c := range stuck {
-		r.retry(c, unavailable(n.describe(errSilent)), !overdue(c))
+		r.retry(c, unavailable(n.describe(why)), !overdue(c))
 	}
 }
 

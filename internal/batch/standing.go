@@ -116,7 +116,7 @@ func (n *node) judge(ctx context.Context, a acknowledgement) error {
 	}
 	acked, err := a.wait.Int()
 	switch {
-	case hidden(err):
+	case hidden(err), hungUp(err) && n.standing.due.Load() == 0 && n.hangsUpOnWait(ctx):
 		return permanent{fmt.Errorf("%w: the server refuses WAIT; allow it, or accept the risk with WithReplicaAck(false): %w",
 			hold.ErrNotReplicated, err)}
 	case answered(err):
@@ -141,6 +141,16 @@ func (n *node) judge(ctx context.Context, a acknowledgement) error {
 	default:
 		return fmt.Errorf("%w: %w", hold.ErrNotReplicated, n.describe(fmt.Errorf("%d of %d answered", acked, need)))
 	}
+}
+
+// hangsUpOnWait tells a proxy that does not know WAIT from a broken connection.
+func (n *node) hangsUpOnWait(ctx context.Context) bool {
+	for range 3 {
+		if n.rdb.Ping(ctx).Err() != nil || !hungUp(n.rdb.Process(ctx, once{redis.NewCmd(ctx, "wait", 0, 0)})) {
+			return false
+		}
+	}
+	return true
 }
 
 // recount takes a census, from info if that came with the batch.

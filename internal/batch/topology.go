@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -96,9 +97,10 @@ func (r *Router) at(addr string, from *node) *node {
 	if n := r.nodes[addr]; n != nil {
 		return n
 	}
-	if host, port, err := net.SplitHostPort(addr); err == nil && host == "" {
-		host, _, _ = net.SplitHostPort(from.opt.Addr)
-		addr = net.JoinHostPort(host, port)
+	// A redirect has no brackets around an IPv6 address, and may have no host.
+	if i := strings.LastIndexByte(addr, ':'); i >= 0 {
+		same, _, _ := net.SplitHostPort(from.opt.Addr)
+		addr = net.JoinHostPort(cmp.Or(strings.Trim(addr[:i], "[]"), same), addr[i+1:])
 	}
 	if n := r.nodes[addr]; n != nil {
 		return n
@@ -139,8 +141,12 @@ func (r *Router) distinct() (nodes []*node) {
 // refresh picks anew and waits for no earlier one, so a node that is frozen or
 // out of date delays the news only until the next.
 func (r *Router) refresh(suspect *node) {
-	now, due := mono.Now(), r.refreshDue.Load()
-	if !r.known.Load() || now < mono.Time(due) || !r.refreshDue.CompareAndSwap(due, int64(now.Add(refreshEvery))) {
+	now, due, known := mono.Now(), r.refreshDue.Load(), r.known.Load()
+	every := refreshEvery
+	if !known {
+		every *= 4
+	}
+	if r.cluster == nil || now < mono.Time(due) || !r.refreshDue.CompareAndSwap(due, int64(now.Add(every))) {
 		return
 	}
 	r.mu.Lock()
@@ -152,8 +158,9 @@ func (r *Router) refresh(suspect *node) {
 		if len(others) > 0 && r.cluster.Options().ClusterSlots == nil && r.learn(ctx, others[rand.N(len(others))]) {
 			return
 		}
-		// Every address may have changed. go-redis goes back to the seeds.
-		if r.discovering.CompareAndSwap(false, true) {
+		// Every address may have changed. go-redis goes back to the seeds, in a new
+		// order each time, which gets a new client past one that is frozen.
+		if r.discovering.CompareAndSwap(false, true) || !known {
 			defer r.discovering.Store(false)
 			_ = r.discover(ctx) // calls go on failing, and refresh again
 		}
