@@ -1,0 +1,176 @@
+//go:build unix
+
+package child
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// After SIGKILL, only a zombie or a process stuck in the kernel outlasts this.
+const dyingTime = 100 * time.Millisecond
+
+// A group is a running command and what it has started.
+type group struct {
+	pid       int
+	changes   chan syscall.WaitStatus // of the command: stops, and then its exit
+	exited    bool
+	exit      syscall.WaitStatus
+	suspended bool
+	tty       *terminal // nil without one
+	untie     func()
+}
+
+// start does without os/exec, whose Wait cannot report a stop.
+func start(c *Command) (*group, error) {
+	g := &group{changes: make(chan syscall.WaitStatus)}
+	attr := &syscall.ProcAttr{Env: environment(c.Env), Files: []uintptr{0, 1, 2}, Sys: dieWithParent()}
+	if c.Interactive {
+		attr.Sys.Setpgid = true
+		if g.tty = openTerminal(); g.tty != nil && g.tty.wanted() {
+			attr.Sys.Foreground, attr.Sys.Ctty = true, g.tty.fd
+			g.tty.lent = true
+		}
+	} else {
+		null, err := os.Open(os.DevNull)
+		if err != nil {
+			return nil, fmt.Errorf("%w: %w", ErrCannotRun, err)
+		}
+		defer null.Close()
+		attr.Files[0], attr.Sys.Setsid = null.Fd(), true
+	}
+
+	var err error
+	g.pid, err = syscall.ForkExec(c.path, c.args, attr)
+	if g.tty != nil {
+		// This lets a background process take the terminal back. It comes after
+		// the fork, since the command would inherit it.
+		signal.Ignore(syscall.SIGTTOU)
+	}
+	if err != nil {
+		g.tty.close(false)
+		if _, absent := os.Stat(c.path); absent == nil && errors.Is(err, fs.ErrNotExist) {
+			err = errors.New("its interpreter is missing; check the #! line, and for Windows line ends")
+		}
+		return nil, cannotStart(c.args[0], err)
+	}
+	g.untie = tie(g.pid)
+	go g.watch()
+	return g, nil
+}
+
+func environment(own []string) []string {
+	return append(slices.DeleteFunc(os.Environ(), func(inherited string) bool {
+		return slices.ContainsFunc(own, func(v string) bool { return strings.HasPrefix(inherited, v[:strings.Index(v, "=")+1]) })
+	}), own...)
+}
+
+func (g *group) watch() {
+	for {
+		var ws syscall.WaitStatus
+		if _, err := syscall.Wait4(g.pid, &ws, syscall.WUNTRACED, nil); errors.Is(err, syscall.EINTR) {
+			continue
+		} else if err != nil {
+			panic(err) // nothing else waits for the command
+		}
+		g.changes <- ws
+		if ws.Exited() || ws.Signaled() {
+			return
+		}
+	}
+}
+
+func (g *group) signal(sig syscall.Signal) { _ = syscall.Kill(-g.pid, sig) } // the group may be gone
+
+// changed takes in a value from g.changes.
+func (g *group) changed(ws syscall.WaitStatus) {
+	sig := ws.StopSignal()
+	switch needsTerminal := sig == syscall.SIGTTIN || sig == syscall.SIGTTOU; {
+	case ws.Exited() || ws.Signaled():
+		g.exited, g.exit = true, ws
+	case g.tty == nil || g.suspended:
+	case needsTerminal && g.tty.ours():
+		g.tty.lend(g.pid)
+		g.signal(syscall.SIGCONT)
+	case needsTerminal && !underJobControl():
+	case needsTerminal, sig == syscall.SIGTSTP && g.tty.lent:
+		g.suspend(0) // the terminal would have stopped all of this process's group
+	}
+}
+
+// suspend stops the group, and then the target of kill(2), which includes this
+// process. Nothing renews the hold meanwhile, so nothing may run.
+func (g *group) suspend(target int) {
+	if !underJobControl() {
+		g.signal(syscall.SIGCONT)
+		return
+	}
+	g.suspended = true
+	g.signal(syscall.SIGSTOP)
+	g.tty.reclaim()
+	_ = syscall.Kill(target, syscall.SIGSTOP) // a process may always signal itself
+}
+
+// underJobControl reports whether a shell could continue this process. None made
+// a job of it if it is still in the first group of its session.
+func underJobControl() bool {
+	session, _ := unix.Getsid(0)
+	return session != ownGroup()
+}
+
+func (g *group) resume() {
+	if !g.suspended {
+		return
+	}
+	if g.suspended = false; g.tty != nil && g.tty.wanted() {
+		g.tty.lend(g.pid)
+	}
+	g.signal(syscall.SIGCONT)
+}
+
+// empty needs g.exited.
+func (g *group) empty() bool {
+	g.reap()
+	return syscall.Kill(-g.pid, 0) != nil
+}
+
+// reap collects the group's orphans, which are this process's if it is a container's first.
+func (g *group) reap() {
+	for pid := 1; pid > 0; {
+		pid, _ = syscall.Wait4(-g.pid, nil, syscall.WNOHANG, nil)
+	}
+}
+
+func (g *group) kill() {
+	g.signal(syscall.SIGKILL)
+	if !g.exited {
+		_ = syscall.Kill(g.pid, syscall.SIGKILL) // an interactive shell may have left the group
+	}
+	for g.suspended = true; !g.exited; {
+		g.changed(<-g.changes)
+	}
+	for end := time.Now().Add(dyingTime); !g.empty() && time.Now().Before(end); {
+		time.Sleep(groupPoll)
+	}
+}
+
+func (g *group) status() int {
+	if g.exit.Signaled() {
+		return Status(g.exit.Signal())
+	}
+	return g.exit.ExitStatus()
+}
+
+func (g *group) close() {
+	g.untie()
+	g.tty.close(g.exit.Signaled())
+}

@@ -1,0 +1,235 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/redbaton/redbaton"
+	"github.com/redbaton/redbaton/cmd/redbaton/internal/child"
+	"github.com/redbaton/redbaton/hold"
+	"github.com/redbaton/redbaton/internal/engine"
+)
+
+// A wait shorter than this is not worth a message.
+const announceAfter = 200 * time.Millisecond
+
+type runner struct {
+	launcher
+	conn                       *connection
+	wait, lease                duration
+	shared                     bool
+	limit, permits, busyStatus count
+}
+
+func newRun(conn *connection) *cobra.Command {
+	r := &runner{conn: conn, permits: count{n: 1}, busyStatus: count{n: exitBusy}}
+	cmd := &cobra.Command{
+		Use:   "run",
+		Short: "Run a command under a lock: flock across machines",
+		Long: `Take the lock NAME, run the command, and release the lock when it exits.
+
+There is no shell. The command inherits the streams, is sent the signals that
+redbaton gets, and finds REDBATON_NAME and the fencing token REDBATON_TOKEN in
+its environment. If the lock is lost, its whole process group is ended.
+
+The exit status is the command's, or 128+n if signal n ended it, or:
+   64  usage                79  the lock was lost and the command ended
+   69  Redis unavailable   126  the command cannot be run
+   75  still busy          127  the command was not found`,
+		Example: `  redbaton run migrate -- ./migrate.sh
+  redbaton run --wait 0 backup -- sh -c 'pg_dump shop | gzip > shop.gz'
+  redbaton run --limit 3 builds -- make`,
+		RunE: action(r.run),
+	}
+	r.attach(cmd, "NAME")
+	f := cmd.Flags()
+	f.VarP(&r.wait, "wait", "w", "give up after this long; 0 tries once (default no limit)")
+	f.Var(&r.lease, "lease", "fixed lease: the command is ended before it runs out")
+	f.BoolVarP(&r.shared, "shared", "s", false, "share the lock with other --shared runs")
+	f.Var(&r.limit, "limit", "use a semaphore of N permits in place of the lock")
+	f.Var(&r.permits, "permits", "with --limit, take N permits")
+	f.VarP(&r.busyStatus, "busy-status", "E", "exit with N if the lock is still busy")
+	return cmd
+}
+
+func (r *runner) check() error {
+	switch {
+	case r.shared && r.limit.set:
+		return usage("use either --shared or --limit")
+	case r.lease.d > 0 && r.watchdog.set:
+		return usage("use either --lease, which is fixed, or --watchdog, which is renewed")
+	case r.permits.set && !r.limit.set:
+		return usage("--permits needs --limit")
+	case r.limit.set && r.limit.n == 0:
+		return usage("--limit must be 1 or more")
+	case r.limit.set && (r.permits.n == 0 || r.permits.n > r.limit.n):
+		return usage("--permits must be from 1 to the limit, %d", r.limit.n)
+	case r.busyStatus.n > 255:
+		return usage("--busy-status must be from 0 to 255")
+	case r.lease.d > 0:
+		return engine.CheckLease("lease", r.lease.d)
+	}
+	return nil
+}
+
+func (r *runner) run(cmd *cobra.Command, args []string) error {
+	name := args[0]
+	if err := errors.Join(r.check(), engine.CheckName(name)); err != nil {
+		return err
+	}
+	if r.lease.d > 0 {
+		r.watchdog = r.lease // for the first of an exclusive run's two holds
+	}
+	command, err := child.Find(args[1:])
+	if err != nil {
+		return err
+	}
+	signals := make(chan os.Signal, 8)
+	child.Notify(signals)
+	command.Interactive, command.Signals = true, signals
+
+	ctx, stop := untilSignal(cmd.Context(), signals)
+	err = r.conn.use(ctx, func(rb *redbaton.Client) error {
+		var holds holds
+		held, err := r.acquire(ctx, rb, name, &holds)
+		stop()
+		if err != nil {
+			_ = holds.release() // nothing ran, so a loss does not matter
+			return err
+		}
+		command.Until = holds.until
+		status, err := r.launch(held, name, command)
+		return r.outcome(name, status, err, holds.release())
+	}, redbaton.WithWatchdog(r.watchdog.d))
+
+	var sig signalled
+	switch {
+	case errors.As(context.Cause(ctx), &sig):
+		return exit{status: child.Status(sig.Signal)}
+	case errors.Is(err, redbaton.ErrNotAcquired) && r.busyStatus.n == 0:
+		return nil
+	case errors.Is(err, redbaton.ErrNotAcquired):
+		return exit{r.busyStatus.n, fmt.Errorf("%s is busy", show(name))}
+	}
+	return err
+}
+
+// outcome weighs how the command ended against how the release did.
+func (r *runner) outcome(name string, status int, ran, released error) error {
+	switch {
+	case errors.Is(ran, child.ErrExpiring) && r.lease.d > 0:
+		return exit{exitLost, fmt.Errorf("ended the command: its %v lease on %s was running out", r.lease.d, show(name))}
+	case errors.Is(ran, redbaton.ErrLost):
+		return exit{exitLost, fmt.Errorf("ended the command under %s: %w", show(name), ran)}
+	case ran != nil:
+		return ran
+	case errors.Is(released, redbaton.ErrLost):
+		return exit{exitLost, fmt.Errorf("the command exited with status %d, but did not have %s to the end: %w", status, show(name), released)}
+	case released != nil:
+		return exit{status, fmt.Errorf("%s is left to expire: %w", show(name), released)}
+	}
+	return exit{status: status}
+}
+
+// acquire adds to holds what the run needs, even if it then fails.
+func (r *runner) acquire(ctx context.Context, rb *redbaton.Client, name string, holds *holds) (context.Context, error) {
+	start := time.Now()
+	take := func(kind hold.Kind, lease time.Duration, try func(context.Context, time.Duration, time.Duration) (context.Context, *hold.Hold, error)) error {
+		wait := engine.Forever
+		if r.wait.set {
+			wait = max(r.wait.d-time.Since(start), 0)
+		}
+		if wait > 0 && (r.conn.verbose || term.IsTerminal(int(os.Stderr.Fd()))) {
+			defer announce(ctx, rb, kind, name)()
+		}
+		held, h, err := try(ctx, wait, lease)
+		if err == nil {
+			ctx, *holds = held, append(*holds, h)
+		}
+		return err
+	}
+
+	var err error
+	switch {
+	case r.limit.set:
+		err = take(hold.Semaphore, r.lease.d, func(ctx context.Context, wait, lease time.Duration) (context.Context, *hold.Hold, error) {
+			return rb.Semaphore(name, r.limit.n).TryAcquire(ctx, r.permits.n, wait, lease)
+		})
+	case r.shared:
+		err = take(hold.RWMutex, r.lease.d, rb.RWMutex(name).TryRLock)
+	default:
+		// Each kind has its own names, and an exclusive run must keep out both
+		// shared runs and programs that use a Mutex. The first hold is renewed,
+		// since the wait for the second may outlast a lease.
+		if err = take(hold.RWMutex, 0, rb.RWMutex(name).TryLock); err == nil {
+			err = take(hold.Mutex, r.lease.d, rb.FairMutex(name).TryLock)
+		}
+	}
+	return ctx, err
+}
+
+// announce says whom a wait is for, unless stop comes soon.
+func announce(ctx context.Context, rb *redbaton.Client, kind hold.Kind, name string) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var wg sync.WaitGroup
+	wg.Go(func() {
+		for pause := announceAfter; ; pause = time.Second {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(pause):
+			}
+			if state, _ := rb.State(ctx, kind, name); len(state.Holders) > 0 { // trouble is the wait's to report
+				say("waiting for %s, held by %s for %s", show(name), holderNames(state.Holders), age(state.Holders[0].Since))
+				return
+			}
+		}
+	})
+	return func() {
+		cancel()
+		wg.Wait()
+	}
+}
+
+func holderNames(holders []hold.Holder) string {
+	const most = 3
+	var names []string
+	for _, h := range holders[:min(len(holders), most)] {
+		names = append(names, process(h.Host, h.PID, h.ID))
+	}
+	if len(holders) > most {
+		names = append(names, fmt.Sprintf("%d more", len(holders)-most))
+	}
+	return strings.Join(names, ", ")
+}
+
+// holds are those of one run, in the order taken.
+type holds []*hold.Hold
+
+// until returns the zero time if any has ended.
+func (hs holds) until() time.Time {
+	var ends []time.Time
+	for _, h := range hs {
+		ends = append(ends, h.Until())
+	}
+	return slices.MinFunc(ends, time.Time.Compare)
+}
+
+// release returns a loss if there was one, or else any error.
+func (hs holds) release() (worst error) {
+	for _, h := range slices.Backward(hs) {
+		if err := h.Release(context.Background()); worst == nil || errors.Is(err, redbaton.ErrLost) {
+			worst = err
+		}
+	}
+	return worst
+}
