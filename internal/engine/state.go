@@ -158,7 +158,8 @@ func (e *Engine) Scan(ctx context.Context, prefix string) ([]Found, error) {
 	}
 	pattern := globEscaper.Replace(e.Prefix) + "*:" + globEscaper.Replace(narrow) + "*"
 
-	ctx, cancel := context.WithCancel(ctx)
+	// With the caller's deadline, the socket could time out before the context does.
+	scan, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	var (
 		mu      sync.Mutex
@@ -168,7 +169,7 @@ func (e *Engine) Scan(ctx context.Context, prefix string) ([]Found, error) {
 	)
 	go func() { // go-redis does not return when ctx ends
 		defer close(done)
-		scanErr = e.router.EachPrimary(ctx, func(ctx context.Context, rdb *redis.Client) error {
+		scanErr = e.router.EachPrimary(scan, func(ctx context.Context, rdb *redis.Client) error {
 			keys := rdb.ScanType(ctx, 0, pattern, 1000, "hash").Iterator()
 			for key := range keys.Vals(ctx) {
 				space, name, _ := strings.Cut(strings.TrimPrefix(key, e.Prefix), ":")
@@ -185,8 +186,6 @@ func (e *Engine) Scan(ctx context.Context, prefix string) ([]Found, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case ctx.Err() != nil:
-		return nil, Interrupted(ctx, nil)
 	case scanErr != nil:
 		return nil, scanErr
 	}
