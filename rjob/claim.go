@@ -88,6 +88,8 @@ func (c *claim) pursue(ctx context.Context) (ran bool, err error) {
 
 func (j *Job) key() string { return j.e.Key(recordSpace, j.name) }
 
+func (j *Job) lease() time.Duration { return min(provisional, j.e.Watchdog) }
+
 // admit waits for a place among the client's claims. Thousands that fall due
 // together would otherwise spend their provisional leases queueing for Redis.
 func (c *claim) admit(ctx context.Context) error {
@@ -130,7 +132,7 @@ func (c *claim) step(ctx context.Context) (done bool, err error) {
 		return true, nil
 	}
 
-	r := engine.Request{Lease: min(provisional, c.e.Watchdog)}
+	r := engine.Request{Lease: c.lease()}
 	r.Kind, r.Name, r.Quiet = hold.Job, c.name, true
 	h, err := c.e.Acquire(ctx, &r)
 	switch {
@@ -164,14 +166,20 @@ func (c *claim) start(ctx context.Context, h *engine.Held, previous string, notA
 		Tick: c.tick, Next: c.next, Claim: c.id, Holder: h.Owner(), Previous: previous, NotAfter: notAfter,
 		Attempts: c.attempts, Schedule: c.plan.Load().String(),
 	}), provisional)
-	if h.Context().Err() != nil && !errors.Is(err, hold.ErrClosed) {
-		reply, err = lua.Reply{}, fmt.Errorf("%w: the claim was not confirmed in time", hold.ErrUnavailable)
-	}
-	c.leave()
 	tick, crashed, late := reply.JobStarted()
-	if !tick.IsZero() {
+	if !tick.IsZero() && time.Until(h.Until()) < c.lease()/2 {
+		// After so slow a claim, the run might not last until its first renewal.
+		err = h.Extend(h.Context(), c.e.Watchdog)
+	}
+	if h.Context().Err() != nil && !errors.Is(err, hold.ErrClosed) {
+		err = fmt.Errorf("%w: the claim was not confirmed in time", hold.ErrUnavailable)
+	}
+	if err != nil {
+		tick = time.Time{}
+	} else if !tick.IsZero() {
 		h.Watch()
 	}
+	c.leave()
 	if !crashed.IsZero() {
 		c.report(crashed, ErrCrashed)
 	}
