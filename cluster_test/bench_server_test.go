@@ -117,7 +117,9 @@ func BenchmarkServerTimeByCrowd(b *testing.B) {
 			}
 			few, many := crowdOf(10), crowdOf(10_000)
 			for b.Loop() {
-				for _, c := range []*benchCrowd{few, many} {
+				// In a fixed order, the second crowd's calls measure up to 1.8x the first's, whichever it is.
+				for _, i := range rand.Perm(2) {
+					c := []*benchCrowd{few, many}[i]
 					c.keepAlive()
 					kind.step(c)
 					c.first, c.next = c.first+1, c.next+1
