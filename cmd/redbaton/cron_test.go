@@ -47,6 +47,15 @@ func TestEachTickRunsOnOneHost(t *testing.T) {
 	})
 }
 
+func TestShortFirstLeaseOfATickIsNoLoss(t *testing.T) {
+	s := onServer(t)
+	p := s.cron("--watchdog 1m", "@every 20ms", "echo >>ticks")
+	s.awaitLines("ticks", 40)
+	if log := p.stderr.String(); strings.Contains(log, "did not renew") {
+		t.Error(log)
+	}
+}
+
 func TestFailedTickIsRecordedAndTheScheduleGoesOn(t *testing.T) {
 	s := onServer(t)
 	p := s.cron("", "* * * * * *", "exit 3")

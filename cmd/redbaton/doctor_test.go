@@ -78,6 +78,13 @@ func TestDoctorNamesEachFault(t *testing.T) {
 	}
 }
 
+func TestDoctorKnowsSentinel(t *testing.T) {
+	t.Parallel()
+	set := testbed.Start(t, testbed.StartSentinel)
+	s := at(t, "redis+sentinel://"+strings.Join(set.Sentinels.Addrs(), ",")+"/"+testbed.MasterName)
+	matches(t, s.run(0, "doctor"), `ok +topology .*Sentinel`, `ok +replicas`, `ok +pubsub`, `ok +locking`)
+}
+
 func TestDoctorFindsADeadPrimary(t *testing.T) {
 	t.Parallel()
 	c := testbed.Start(t, testbed.StartCluster, testbed.WithReplicas(0))

@@ -300,5 +300,5 @@ const (
 	// idle notes its pid, and waits to be ended.
 	idle = `echo $$ >>pid; exec sleep 60`
 	// stubborn has a child that notes its pid and each SIGTERM, and outlives them.
-	stubborn = `sh -c 'trap "echo TERM >>signals" TERM; echo $$ >>pid; for i in $(seq 60); do sleep 1 & wait; done' & wait`
+	stubborn = `sh -c 'trap "echo TERM >>signals" TERM; n=$(seq 60); echo $$ >>pid; for i in $n; do sleep 1 & wait; done' & wait`
 )

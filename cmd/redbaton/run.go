@@ -111,9 +111,15 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 		return r.outcome(name, status, err, holds.release())
 	}, redbaton.WithWatchdog(r.watchdog.d))
 
-	var sig signalled
-	switch {
-	case errors.As(context.Cause(ctx), &sig):
+	var (
+		sig       signalled
+		interrupt child.Interrupt
+	)
+	switch early := errors.As(context.Cause(ctx), &sig); {
+	case errors.As(err, &interrupt), sig.Signal == os.Interrupt:
+		interrupt.Repeat()
+		return exit{status: child.Status(os.Interrupt)}
+	case early:
 		return exit{status: child.Status(sig.Signal)}
 	case errors.Is(err, redbaton.ErrNotAcquired) && r.busyStatus.n == 0:
 		return nil

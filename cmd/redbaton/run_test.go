@@ -130,7 +130,7 @@ func TestCommandThatCannotStartIs126Or127(t *testing.T) {
 
 func TestSignalsReachTheCommand(t *testing.T) {
 	s := onServer(t)
-	p := s.start(sh("run n", `trap 'echo USR1 >>signals' USR1; trap 'exit 5' TERM; echo $$ >pid; for i in $(seq 60); do sleep 1 & wait; done`)...)
+	p := s.start(sh("run n", `trap 'echo USR1 >>signals' USR1; trap 'exit 5' TERM; n=$(seq 60); echo $$ >pid; for i in $n; do sleep 1 & wait; done`)...)
 	s.awaitPID("pid")
 	p.signal(syscall.SIGUSR1)
 	s.awaitLines("signals", 1)

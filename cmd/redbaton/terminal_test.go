@@ -89,6 +89,27 @@ func TestCtrlCEndsTheCommandAndFreesTheLock(t *testing.T) {
 	s.run(0, sh("run -w 0 n", "true")...)
 }
 
+func TestCtrlCEndsTheLoopOrScriptAround(t *testing.T) {
+	t.Parallel()
+	const loop = `for i in 1 2; do $TOOL run n -- sh -c "echo \$\$ >>pid; exec sleep 60"`
+	for name, line := range map[string]string{
+		"loop":       loop + "; done",
+		"redirected": loop + " >out; done",
+		"script":     "bash -c '" + loop + "; done'",
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := onServer(t)
+			c := s.shell()
+			c.press(line + "\n")
+			s.awaitPID("pid")
+			c.press("\x03")
+			s.awaitState(hold.RWMutex, "n", 0, 0)
+			c.press("echo status $?\n")
+			c.shows("status 130")
+		})
+	}
+}
+
 func TestKilledCommandLeavesTheTerminalsModesAsTheyWere(t *testing.T) {
 	s := onServer(t)
 	s.onTerminal(s.program("sh", "-c", `a=$(stty -g); $TOOL run n -- sh -c 'stty raw -echo; kill -KILL $$'; [ $? = 137 ] && [ "$a" = "$(stty -g)" ]`)).exits(0)

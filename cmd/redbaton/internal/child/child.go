@@ -25,6 +25,13 @@ var (
 	ErrExpiring  = fmt.Errorf("%w: Redis did not renew it in time", hold.ErrLost)
 )
 
+// An Interrupt is an end by SIGINT, which the caller should Repeat as its last act.
+type Interrupt struct {
+	missed bool // by this process's group, since the command had the terminal
+}
+
+func (Interrupt) Error() string { return "interrupted" }
+
 // A Command is a program and the terms that it runs on.
 type Command struct {
 	path string

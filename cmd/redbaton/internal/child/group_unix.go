@@ -170,6 +170,14 @@ func (g *group) status() int {
 	return g.exit.ExitStatus()
 }
 
+// interrupt returns an [Interrupt] if Ctrl-C may have ended the command.
+func (g *group) interrupt() error {
+	if g.tty == nil || !g.exit.Signaled() || g.exit.Signal() != syscall.SIGINT {
+		return nil
+	}
+	return Interrupt{missed: g.tty.lent}
+}
+
 func (g *group) close() {
 	g.untie()
 	g.tty.close(g.exit.Signaled())

@@ -3,6 +3,7 @@
 package child
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"os/signal"
@@ -76,7 +77,7 @@ func (c Command) Run(ctx context.Context) (status int, err error) {
 			killAt = now.Add(c.KillAfter) // a shell dies at once, while its children clean up
 		}
 		if g.exited && (killAt.IsZero() || g.empty()) {
-			return g.status(), why
+			return g.status(), cmp.Or(why, g.interrupt())
 		}
 		if !killAt.IsZero() {
 			if wake = earlier(killAt, d.trust); !now.Before(wake) {
@@ -111,18 +112,22 @@ func (c Command) Run(ctx context.Context) (status int, err error) {
 // A deadline follows the end of a hold.
 type deadline struct {
 	*Command
-	trust time.Time // nothing may run after this
+	trust  time.Time // nothing may run after this
+	notice time.Duration
 }
 
 // check returns why the command must end, or else when to check again.
 func (d *deadline) check(ctx context.Context) (again time.Time, over error) {
 	until, now := d.Until(), time.Now()
-	if until.IsZero() {
+	// A tick begins on a short lease, and its first renewal may still be under way.
+	if !until.IsZero() {
+		d.notice = max(d.notice, min(d.Notice, until.Sub(now)/4))
+	} else {
 		// A hold that was taken away has no time left to keep to, so the command
 		// still gets its notice. One that expired keeps its old end.
 		until = earlier(d.trust, now.Add(d.Notice))
 	}
-	d.trust, again = until, until.Add(-d.Notice)
+	d.trust, again = until, until.Add(-d.notice)
 	switch {
 	case ctx.Err() != nil:
 		return again, context.Cause(ctx)

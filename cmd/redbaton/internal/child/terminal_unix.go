@@ -3,6 +3,10 @@
 package child
 
 import (
+	"os"
+	"os/signal"
+	"time"
+
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 )
@@ -64,4 +68,21 @@ func (t *terminal) close(killed bool) {
 	}
 	t.reclaim()
 	_ = unix.Close(t.fd)
+}
+
+// Repeat ends this process by SIGINT if a shell has it in the foreground. A shell
+// leaves its loop or script only then, and not for an exit status of 130.
+func (i Interrupt) Repeat() {
+	t := openTerminal()
+	defer t.close(false)
+	if session, _ := unix.Getsid(0); t == nil || !t.ours() || session == os.Getpid() {
+		return
+	}
+	target := os.Getpid()
+	if i.missed {
+		target = 0
+	}
+	signal.Reset(unix.SIGINT)
+	_ = unix.Kill(target, unix.SIGINT)
+	time.Sleep(time.Second) // another thread may be the one to take the signal
 }

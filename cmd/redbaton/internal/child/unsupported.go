@@ -13,6 +13,9 @@ var errUnsupported = fmt.Errorf("%w commands on this system: it has no process g
 // Run is never reached, since Find fails.
 func (Command) Run(context.Context) (status int, err error) { return 0, errUnsupported }
 
+// Repeat does nothing.
+func (Interrupt) Repeat() {}
+
 // Notify does nothing.
 func Notify(chan<- os.Signal) {}
 

@@ -37,7 +37,7 @@ func (n *node) checkEviction(info map[string]string) {
 }
 
 func (n *node) checkPersistence(ctx context.Context, info map[string]string) {
-	const remedy = " Check fencing tokens, or keep a crashed server down for one lease."
+	const remedy = " Check fencing tokens."
 	if info["aof_enabled"] == "" {
 		n.note(persistence, Unknown, "A restart that forgets a lock gives it a second holder."+remedy, "INFO does not say")
 		return
