@@ -33,7 +33,7 @@ func (s seed) withDefaultPort(sentinel bool) seed {
 }
 
 var (
-	hostName = regexp.MustCompile(`^[\w.-]{1,253}$`)
+	hostName = regexp.MustCompile(`^[\w.-]+$`)
 	digits   = regexp.MustCompile(`^\d+$`)
 
 	errHost = errors.New("not a host name or IP address: write redis://[user:password@]host[:port][/database][?option=value]")
@@ -156,7 +156,7 @@ func parseSeed(text string) (seed, error) {
 		return seed{host: "localhost", port: port}, nil
 	case digits.MatchString(host):
 		return seed{}, errors.New("a number is not a host: write host:port")
-	case !hostName.MatchString(host):
+	case len(host) > 253 || !hostName.MatchString(host):
 		return seed{}, errHost
 	}
 	host = strings.ToLower(host)
