@@ -30,6 +30,7 @@ type Proxy struct {
 	refused      serverSet
 	faults       []*Fault // armed, oldest first
 	dropMessages bool
+	reword       [2]string // the start of an error, and the error to put in its place
 	delay        time.Duration
 	stats        ProxyStats
 }
@@ -167,6 +168,14 @@ func (p *Proxy) DropMessages(drop bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.dropMessages = drop
+}
+
+// Reword replaces each error reply that starts with prefix by text, as another
+// version of Redis would word it. A later call replaces the earlier one.
+func (p *Proxy) Reword(prefix, text string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.reword = [2]string{"-" + prefix, "-" + text + "\r\n"}
 }
 
 // SetDelay makes each write of the client arrive d later, which adds d to a

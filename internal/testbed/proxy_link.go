@@ -79,6 +79,9 @@ func (l *link) forget() {
 	delete(l.proxy.links, l)
 	for _, a := range l.awaited {
 		a.fault.answer(nil)
+		if a.fault.kind == swallowReply {
+			close(a.fault.struck) // the connection's end has lost the reply instead
+		}
 	}
 }
 
@@ -219,7 +222,7 @@ func (l *link) forwardReplies() {
 }
 
 // classify returns the fault that awaits a frame from the server, if any, and
-// whether the frame is a message to be dropped.
+// whether the frame is a message to be dropped. It rewords errors in place.
 func (l *link) classify(f *frame) (fault *Fault, drop bool) {
 	p := l.proxy
 	p.mu.Lock()
@@ -230,6 +233,9 @@ func (l *link) classify(f *frame) (fault *Fault, drop bool) {
 		return nil, p.dropMessages
 	case !l.subscriber && f.isPush():
 		return nil, false
+	}
+	if from, to := p.reword[0], p.reword[1]; from != "" && bytes.HasPrefix(f.raw, []byte(from)) {
+		f.raw = []byte(to)
 	}
 	// A subscriber is also told of changes that it did not ask for.
 	l.seen = min(l.seen+1, l.sent)

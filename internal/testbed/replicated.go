@@ -55,6 +55,21 @@ func (r *Replicated) WaitHealthy(ctx context.Context) error {
 	})
 }
 
+// Promote makes replica the primary and every other running node its replica,
+// and waits as [Replicated.WaitHealthy] does.
+func (r *Replicated) Promote(ctx context.Context, replica *Node) error {
+	err := replica.client.Do(ctx, "REPLICAOF", "NO", "ONE").Err()
+	if err == nil {
+		ip, port := replica.peer()
+		others := slices.DeleteFunc(r.running(), func(n *Node) bool { return n == replica })
+		err = each(others, func(n *Node) error { return n.client.Do(ctx, "REPLICAOF", ip, port).Err() })
+	}
+	if err != nil {
+		return fmt.Errorf("promote %v: %w", replica, err)
+	}
+	return r.WaitHealthy(ctx)
+}
+
 func (g *Group) healthyPrimary(ctx context.Context) (*Node, error) {
 	primaries, err := g.Primaries(ctx)
 	if err != nil {

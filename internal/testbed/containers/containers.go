@@ -33,6 +33,9 @@ func FromEnv() testbed.Option {
 	}
 }
 
+// Selected reports whether [FromEnv] selects containers.
+func Selected() bool { return os.Getenv("REDBATON_TEST_BACKEND") == "docker" }
+
 type unknown string
 
 func (name unknown) NewHost(context.Context, int, map[string][]byte) (testbed.Host, error) {

@@ -24,7 +24,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func needDocker(t *testing.T) {
 	t.Helper()
-	if os.Getenv("REDBATON_TEST_BACKEND") != "docker" {
+	if !containers.Selected() {
 		t.Skip("run by `make test-docker`")
 	}
 }
