@@ -76,7 +76,7 @@ func TestZoneSetsTheNextTick(t *testing.T) {
 func TestTimeoutEndsTheGroupBeforeTheNextRun(t *testing.T) {
 	s := onServer(t)
 	p := s.cron("--timeout 2 --kill-after 1", "@every 200ms", stubborn)
-	first := s.awaitPID("pid")
+	first := s.awaitPID()
 	s.awaitLines("pid", 2)
 	if state := stateOf(first); state != "Z" || !strings.HasPrefix(s.read("signals"), "TERM") {
 		t.Errorf("the first run is in state %s, and noted %q", state, s.read("signals"))
@@ -87,7 +87,7 @@ func TestTimeoutEndsTheGroupBeforeTheNextRun(t *testing.T) {
 func TestStopGivesARunItsGrace(t *testing.T) {
 	s := onServer(t)
 	p := s.cron("--grace 1m", "@every 200ms", `echo $$ >pid; until [ -e go ]; do sleep 0.05; done; echo >finished`)
-	s.awaitPID("pid")
+	s.awaitPID()
 	p.signal(syscall.SIGTERM)
 	p.stderr.await(t, "stopping")
 	s.write("go", "", 0o600)
@@ -102,7 +102,7 @@ func TestRunEndsAfterTheGraceOrASecondSignal(t *testing.T) {
 		t.Run(grace, func(t *testing.T) {
 			s := onServer(t)
 			p := s.cron("--grace "+grace, "@every 200ms", idle)
-			s.awaitPID("pid")
+			s.awaitPID()
 			p.signal(syscall.SIGTERM)
 			if p.stderr.await(t, "stopping"); twice {
 				p.signal(syscall.SIGTERM)
@@ -117,7 +117,7 @@ func TestTickIsEndedBeforeItsExpiredLockIsFree(t *testing.T) {
 	s := onServer(t)
 	far, proxy := s.behindProxy()
 	far.cron("--watchdog 5", "@every 200ms", stubborn)
-	pid := s.awaitPID("pid")
+	pid := s.awaitPID()
 	proxy.Blackhole()
 	s.awaitState(hold.Job, "job", 0, 0)
 	if state, signals := stateOf(pid), s.read("signals"); state != "Z" || signals != "TERM\n" {

@@ -168,9 +168,9 @@ func (s *site) awaitLines(file string, n int) (lines []string) {
 	return lines
 }
 
-func (s *site) awaitPID(file string) int {
+func (s *site) awaitPID() int {
 	s.Helper()
-	pid, err := strconv.Atoi(s.awaitLines(file, 1)[0])
+	pid, err := strconv.Atoi(s.awaitLines("pid", 1)[0])
 	s.must(err)
 	return pid
 }

@@ -75,7 +75,7 @@ func TestBusyLockIsItsOwnStatus(t *testing.T) {
 func TestSharedRunsAdmitEachOtherButNoExclusiveOne(t *testing.T) {
 	s := onServer(t)
 	s.start(sh("run --shared n", idle)...)
-	s.awaitPID("pid")
+	s.awaitPID()
 	s.run(0, sh("run -s -w 0 n", "true")...)
 	s.run(exitBusy, sh("run -w 0 n", "true")...)
 
@@ -90,7 +90,7 @@ func TestSharedRunsAdmitEachOtherButNoExclusiveOne(t *testing.T) {
 func TestLimitAdmitsThatManyPermits(t *testing.T) {
 	s := onServer(t)
 	s.start(sh("run --limit 3 --permits 2 n", idle)...)
-	s.awaitPID("pid")
+	s.awaitPID()
 	s.run(0, sh("run --limit 3 -w 0 n", "true")...)
 	s.run(exitBusy, sh("run --limit 3 --permits 2 -w 0 n", "true")...)
 }
@@ -131,7 +131,7 @@ func TestCommandThatCannotStartIs126Or127(t *testing.T) {
 func TestSignalsReachTheCommand(t *testing.T) {
 	s := onServer(t)
 	p := s.start(sh("run n", `trap 'echo USR1 >>signals' USR1; trap 'exit 5' TERM; n=$(seq 60); echo $$ >pid; for i in $n; do sleep 1 & wait; done`)...)
-	s.awaitPID("pid")
+	s.awaitPID()
 	p.signal(syscall.SIGUSR1)
 	s.awaitLines("signals", 1)
 	p.signal(syscall.SIGTERM)
@@ -142,7 +142,7 @@ func TestSignalsReachTheCommand(t *testing.T) {
 func TestLockOutlastsWhatATerminatedShellStarted(t *testing.T) {
 	s := onServer(t)
 	p := s.start(sh("run --kill-after 1 n", stubborn)...)
-	pid := s.awaitPID("pid")
+	pid := s.awaitPID()
 	p.signal(syscall.SIGTERM)
 	s.lock("n")
 	if state := stateOf(pid); state != "Z" {
@@ -173,7 +173,7 @@ func TestGroupIsEndedBeforeAnExpiredLockIsGranted(t *testing.T) {
 			s := onServer(t)
 			far, proxy := s.behindProxy()
 			p := far.start(sh("run "+flag+" 5 n", stubborn)...)
-			pid := s.awaitPID("pid")
+			pid := s.awaitPID()
 			proxy.Blackhole()
 			s.lock("n")
 			if state, signals := stateOf(pid), s.read("signals"); state != "Z" || signals != "TERM\n" {
@@ -187,7 +187,7 @@ func TestGroupIsEndedBeforeAnExpiredLockIsGranted(t *testing.T) {
 func TestForcedReleaseEndsTheGroup(t *testing.T) {
 	onBoth(t, func(s *site) {
 		p := s.start(sh("run --watchdog 5 n", stubborn)...)
-		pid := s.awaitPID("pid")
+		pid := s.awaitPID()
 		s.must(s.client().Mutex("n").ForceRelease(s.Context()))
 		p.exits(exitLost).says("no longer has it")
 		if state, signals := stateOf(pid), s.read("signals"); state != "Z" || signals != "TERM\n" {
@@ -207,7 +207,7 @@ func TestKilledToolTakesItsCommandAlong(t *testing.T) {
 	}
 	s := onServer(t)
 	p := s.start(sh("run n", stubborn)...)
-	pid := s.awaitPID("pid")
+	pid := s.awaitPID()
 	p.signal(os.Kill)
 	s.awaitState(hold.Mutex, "n", 1, 0)
 	s.awaitProcess(pid, "Z")

@@ -3,6 +3,7 @@ package doctor
 import (
 	"context"
 	"errors"
+	"io"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
@@ -61,6 +62,9 @@ func answered(err error) bool {
 
 // brief leaves out the arguments that Redis repeats, which differ between nodes.
 func brief(err error) string {
+	if errors.Is(err, io.EOF) {
+		return "the server hung up" // as a proxy does on a command that it lacks
+	}
 	text, _, _ := strings.Cut(err.Error(), ", with args beginning with")
 	return text
 }
