@@ -147,8 +147,8 @@ func TestJobRunTickRunsAThousandTicksExactlyOnceOnFiveSkewedInstances(t *testing
 			skipped = errors.Is(err, rjob.ErrSkipped)
 		}))
 		wg.Go(func() {
-			for i := time.Duration(0); i < jobThousand; {
-				tick := first.Add(i * jobEvery)
+			for i := 0; i < jobThousand; {
+				tick := first.Add(time.Duration(i) * jobEvery)
 				time.Sleep(time.Until(tick.Add(lag)))
 				skipped = false
 				if r := jobTick(t, j, tick); r.err != nil {
