@@ -26,6 +26,9 @@ const (
 	// A replica that is silent for this long is given up. With the default lease
 	// that is soon enough to save the holds on its primary.
 	grace = 10 * time.Second
+	// In a longer gap between censuses the replica may have been back, so the
+	// grace period starts again. A timer closes the gaps while one is missing.
+	maxGap, watchEvery = 6 * time.Second, time.Second
 	// Replicas report once a second.
 	maxLagSeconds = 2
 )
@@ -40,6 +43,8 @@ type standing struct {
 
 	mu         sync.Mutex
 	last       census
+	counted    mono.Time
+	watching   bool      // a census is due by timer
 	shortSince mono.Time // since when replicas are missing, or 0
 	view       view
 }
@@ -183,7 +188,27 @@ func (n *node) recount(ctx context.Context, info *redis.StringCmd, acked int) er
 	now := mono.Now()
 	s.update(c, now)
 	s.due.Store(int64(now.Add(every)))
+	if c.live < int(s.count.Load()) && now.Sub(s.shortSince) <= 2*grace && !s.watching {
+		s.watching = true
+		time.AfterFunc(watchEvery, func() { n.router.spawn(n.watch) })
+	}
 	return nil
+}
+
+// watch takes a census for callers that come too seldom to see a grace period through.
+func (n *node) watch() {
+	s, ctx := &n.standing, n.router.ctx
+	s.mu.Lock()
+	s.watching = false
+	s.mu.Unlock()
+	var acked int
+	var err error
+	if s.blind.Load() {
+		acked, err = n.rdb.Do(ctx, "wait", s.count.Load(), blindWaitMillis).Int()
+	}
+	if err == nil {
+		_ = n.recount(ctx, nil, acked) // the next batch meets the same error
+	}
 }
 
 // update needs s.mu.
@@ -195,18 +220,17 @@ func (s *standing) update(c census, now mono.Time) {
 	expected, vouched := max(count, c.online), true
 	if s.view.clustered {
 		// The cluster remembers replicas that this client never saw. One in its
-		// first sync can acknowledge nothing, and is not yet waited for.
-		expected, vouched = s.view.replicas-s.view.down, s.view.vouched
-		expected = min(expected, max(count, expected-c.syncing))
+		// first sync cannot be promoted, and is not yet waited for.
+		expected, vouched = s.view.replicas-s.view.down-min(c.syncing, s.view.empty), s.view.vouched
 	}
 	switch {
 	case c.live >= expected:
 		s.shortSince = 0
-	case s.shortSince == 0 || c.live < s.last.live:
+	case s.shortSince == 0 || c.live < s.last.live || now.Sub(s.counted) > maxGap:
 		s.shortSince = now
 	case vouched && now.Sub(s.shortSince) > grace:
 		expected = 0
 	}
-	s.last = c
+	s.last, s.counted = c, now
 	s.count.Store(int64(max(expected, c.live)))
 }

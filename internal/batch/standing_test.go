@@ -36,8 +36,10 @@ func TestNeededCountRisesAtOnceAndFallsOnlyOnEvidence(t *testing.T) {
 		"the cluster's word is evidence": {
 			{0, up(2), known(2, true), 2}, {0, up(1), view{clustered: true, replicas: 2, down: 1}, 1}, {0, up(0), known(0, false), 0},
 		},
-		"a first sync is not waited for":  {{0, census{syncing: 1}, known(1, true), 0}, {0, up(1), known(1, true), 1}},
-		"a counted replica's new sync is": {{0, up(1), known(1, true), 1}, {0, census{syncing: 1}, known(1, true), 1}},
+		"a first sync is not waited for": {
+			{0, census{syncing: 1}, view{clustered: true, replicas: 1, empty: 1}, 0}, {0, up(1), known(1, true), 1},
+		},
+		"a later sync is": {{0, census{syncing: 1}, known(1, true), 1}},
 		"a promoted replica starts afresh": {
 			{0, census{online: 2, live: 2, history: "a"}, view{}, 2}, {0, census{history: "b", parent: "a"}, view{}, 0},
 		},
@@ -48,12 +50,26 @@ func TestNeededCountRisesAtOnceAndFallsOnlyOnEvidence(t *testing.T) {
 		var s standing
 		start := mono.Now()
 		for i, step := range steps {
+			for at := s.counted.Add(watchEvery); i > 0 && at < start.Add(step.at); at = at.Add(watchEvery) {
+				s.update(s.last, at)
+			}
 			s.view = step.view
 			s.update(step.census, start.Add(step.at))
 			if got := s.count.Load(); got != step.want {
 				t.Errorf("%s: step %d needs %d, want %d", name, i, got, step.want)
 			}
 		}
+	}
+}
+
+func TestGraceNeedsAnUnbrokenWatch(t *testing.T) {
+	var s standing
+	start := mono.Now()
+	s.update(census{online: 1, live: 1}, start)
+	s.update(census{}, start)
+	s.update(census{}, start.Add(time.Hour))
+	if got := s.count.Load(); got != 1 {
+		t.Errorf("needs %d, want 1", got)
 	}
 }
 

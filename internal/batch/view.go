@@ -20,6 +20,7 @@ type view struct {
 	clustered bool
 	replicas  int  // that the cluster has not flagged as failed
 	down      int  // of those, the ones that most primaries have lost
+	empty     int  // of those, the ones that have never had data
 	vouched   bool // most primaries are in touch with this one
 	expecting bool // a replica may be about to join or return
 }
@@ -99,10 +100,21 @@ func (n *node) look(ctx context.Context, live int) error {
 	}
 	s.view = view{clustered: me.id != "", replicas: len(replicas), expecting: expecting}
 	if live < len(replicas) {
+		s.view.empty = n.countEmpty(ctx, me.id, len(replicas))
 		s.view.down, s.view.vouched = n.survey(ctx, members, replicas)
 	}
 	s.view.taken = mono.Now()
 	return nil
+}
+
+// countEmpty relies on Redis 7 leaving a replica out of CLUSTER SLOTS until it has data.
+func (n *node) countEmpty(ctx context.Context, primary string, replicas int) int {
+	for _, span := range n.rdb.ClusterSlots(ctx).Val() {
+		if len(span.Nodes) > 0 && span.Nodes[0].ID == primary {
+			return max(replicas-len(span.Nodes[1:]), 0)
+		}
+	}
+	return 0
 }
 
 // survey asks every primary what it sees of this one and of its replicas.
