@@ -128,6 +128,32 @@ func TestJobDoesNotBeginOnTheDregsOfItsProvisionalLease(t *testing.T) {
 	}
 }
 
+func TestJobDoesNotSkipATickForItsOwnAbandonedStart(t *testing.T) {
+	t.Parallel()
+	s := onServer(t)
+	c, proxy := s.proxied()
+	j, tick := jobOn(t, c, jobRarely, jobNothing), jobTicks()
+	jobTick(t, j, tick(0)).want(t, true, nil)
+	start := proxy.HoldRequest(jobStartRequest)
+	done := jobSpawn(t, j, tick(1))
+	must(t, start.Wait(t.Context()))
+	proxy.Refuse()
+	must(t, start.Deliver(t.Context()))
+	time.Sleep(jobLease) // the claimant gives up on its hold
+
+	// Redis still has that hold, as after an extension whose reply was lost.
+	rdb, lock := s.server.Client(), s.prefix+"job:"+jobName
+	owner, err := rdb.HGet(t.Context(), s.prefix+"job-record:"+jobName, "holder").Result()
+	must(t, err)
+	must(t, rdb.HSet(t.Context(), lock, owner, 1).Err())
+	must(t, rdb.PExpire(t.Context(), lock, jobLease).Err())
+	for range 8 {
+		proxy.HoldRequest(func(r testbed.Request) bool { return r.Contains(owner) && r.Contains(lock) })
+	}
+	proxy.Heal()
+	receive(t, done).want(t, true, nil)
+}
+
 func TestJobRunsNowhereWhileRedisIsDown(t *testing.T) {
 	t.Parallel()
 	s := ownServer(t)

@@ -146,6 +146,9 @@ func (c *claim) step(ctx context.Context) (done bool, err error) {
 		return !c.scheduled || !c.now().Before(c.next), nil
 	case !running || record.Now.Sub(record.Started) < settle:
 		return false, nil
+	case record.Tick.Equal(c.tick):
+		// This claim's own start, which it gave up on. The release is on its way.
+		return false, nil
 	}
 
 	// The lock may instead be a provisional claim that has yet to find the run crashed.
