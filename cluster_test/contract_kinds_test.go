@@ -37,8 +37,8 @@ var (
 	writeHolds = holdKind{"write", hold.RWMutex, func(c *redbaton.Client, name string) holdable { return c.RWMutex(name) }}
 	readHolds  = holdKind{"read", hold.RWMutex, func(c *redbaton.Client, name string) holdable { return readSideOf{c.RWMutex(name)} }}
 	multiHolds = holdKind{"multi", hold.Mutex, func(c *redbaton.Client, name string) holdable {
-		// The other members sort after theName, so that is where callers queue.
-		other := fmt.Sprint("~", crc32.ChecksumIEEE([]byte(name)))
+		// The other members sort after name, so that is where callers queue.
+		other := fmt.Sprint("\xff\xff", crc32.ChecksumIEEE([]byte(name)))
 		return multiSeenAt{c.MultiMutex(other+"a", name, other+"b"), c.Mutex(name)}
 	}}
 	// Two of these do not fit together.

@@ -2,7 +2,6 @@ package cluster_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -28,21 +27,19 @@ func TestAnyNameWorksAndSharesNothing(t *testing.T) {
 			holds[i] = asAcquired(x.open(c, awkwardNames[i]).Lock(x.ctx))
 			return holds[i].err
 		}))
-		must(x, inParallel(len(awkwardNames), func(i int) error {
-			name, a := awkwardNames[i], holds[i]
+		for i, name := range awkwardNames {
 			rival := x.opposed().open(x.peer, name)
-			_, tokenErr := redbaton.Token(a.ctx, name)
-			busy := rival.TryDo(x.ctx, 1, noWork)
-			next := spawn(func() error { return rival.Do(x.ctx, noWork) })
-			s, stateErr := rival.State(x.ctx)
-			if err := errors.Join(tokenErr, stateErr, a.Release(x.ctx), <-next); err != nil {
-				return fmt.Errorf("%.20q: %w", name, err)
-			}
-			if !errors.Is(busy, redbaton.ErrNotAcquired) || s.Name != name || len(s.Holders) != 1 {
-				return fmt.Errorf("%.20q: %d holders, and a try got: %w", name, len(s.Holders), busy)
-			}
-			return nil
-		}))
+			_, err := redbaton.Token(holds[i].ctx, name)
+			must(x, err)
+			next := x.ask(x.ctx, rival)
+			x.until(fmt.Sprintf("%.20q has one holder and one waiter", name), func() bool {
+				s, err := rival.State(x.ctx)
+				must(x, err)
+				return s.Name == name && len(s.Holders) == 1 && len(s.Waiters) == 1
+			})
+			x.release(holds[i])
+			x.release(x.granted(next))
+		}
 		x.clean()
 	})
 }
