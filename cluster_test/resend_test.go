@@ -14,6 +14,9 @@ import (
 	"github.com/redbaton/redbaton/lua"
 )
 
+// lateness is too long for a clean-up that follows at once to catch a request.
+const lateness = 300 * time.Millisecond
+
 // A mishap arms a fault for the next request that matches.
 type mishap func(*testbed.Proxy, testbed.Match) *testbed.Fault
 
@@ -112,6 +115,7 @@ func TestLateAcquireIsUndone(t *testing.T) {
 		var a acquired
 		late := x.overtake(proxy, anAcquire, func() { a = x.take(l) })
 		x.release(a)
+		time.Sleep(lateness)
 		must(x, late.Deliver(x.ctx))
 		if reply := late.Reply(); reply != ":1\r\n" {
 			x.Fatalf("the late request got %q, want a grant", reply)
@@ -141,6 +145,7 @@ func TestLateReentryGainsNoCount(t *testing.T) {
 		var inner acquired
 		late := x.overtake(proxy, aRenewal, func() { inner = x.takeVia(outer.ctx, l, 0) })
 		x.release(inner)
+		time.Sleep(lateness)
 		must(x, late.Deliver(x.ctx))
 		x.until("the count is 1", func() bool { return x.holder().Count == 1 })
 		x.release(outer)
