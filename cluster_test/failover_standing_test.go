@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/redbaton/redbaton"
 	"github.com/redbaton/redbaton/internal/testbed"
 )
 
@@ -66,8 +65,7 @@ func TestReturnedReplicaIsWaitedFor(t *testing.T) {
 	must(t, replica.Restart(ctx))
 	must(t, s.cluster.WaitHealthy(ctx))
 	must(t, replica.CutReplication(ctx))
-	_, _, err := c.Mutex(struckName).TryLock(ctx, 2*time.Second, 0)
-	wantErr(t, err, redbaton.ErrNotReplicated)
+	wantUnreplicated(t, c)
 }
 
 // Two short outages with a long gap must not add up to one that outlasts the grace period.
@@ -79,8 +77,7 @@ func TestEarlierOutageDoesNotCountAgainstAReplica(t *testing.T) {
 	outage := func() {
 		t.Helper()
 		must(t, replica.CutReplication(ctx))
-		_, _, err := c.Mutex(struckName).TryLock(ctx, 2*time.Second, 0)
-		wantErr(t, err, redbaton.ErrNotReplicated)
+		wantUnreplicated(t, c)
 		must(t, replica.RestoreReplication(ctx))
 		must(t, s.cluster.WaitHealthy(ctx))
 	}
@@ -108,6 +105,5 @@ func TestReplicaInAFullResyncIsWaitedFor(t *testing.T) {
 		}
 		return err
 	})
-	_, _, err := s.client().Mutex(struckName).TryLock(ctx, 2*time.Second, 0)
-	wantErr(t, err, redbaton.ErrNotReplicated)
+	wantUnreplicated(t, s.client())
 }

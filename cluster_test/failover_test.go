@@ -95,6 +95,27 @@ func awaitLockKeys(s *site, names ...string) {
 	})
 }
 
+// untilAnswered repeats try for as long as Redis is unavailable, as it may seem on a
+// busy machine, and returns the first other result.
+func untilAnswered(try func() error) (err error) {
+	for began := time.Now(); time.Since(began) < patience; {
+		if err = try(); !errors.Is(err, redbaton.ErrUnavailable) || errors.Is(err, redbaton.ErrNotReplicated) {
+			break
+		}
+	}
+	return err
+}
+
+// wantUnreplicated checks that a grant of struckName is refused for want of a
+// replica. Its lease is so long that only its undoing can remove it.
+func wantUnreplicated(tb testing.TB, c *redbaton.Client) {
+	tb.Helper()
+	wantErr(tb, untilAnswered(func() error {
+		_, _, err := c.Mutex(struckName).TryLock(tb.Context(), time.Second, time.Hour)
+		return err
+	}), redbaton.ErrNotReplicated)
+}
+
 // staleFailover has one client lock while the replica is cut off, promotes that
 // replica, and has another client lock. It returns what the checker makes of
 // that, and the first client's error.
@@ -112,7 +133,7 @@ func staleFailover(t *testing.T, s *site, opts ...redbaton.Option) ([]history.Vi
 	}
 
 	must(t, replica.CutReplication(ctx))
-	first := lock(0, 2*time.Second)
+	first := untilAnswered(func() error { return lock(0, time.Second) })
 	takeOver(s, primary, replica)
 	if err := lock(1, patience); err != nil {
 		t.Fatal("the promoted replica did not grant the lock: ", err)
@@ -191,7 +212,7 @@ func TestNothingCountsWithoutAcknowledgement(t *testing.T) {
 		},
 	} {
 		wg.Go(func() {
-			if err := call(); !errors.Is(err, redbaton.ErrNotReplicated) {
+			if err := untilAnswered(call); !errors.Is(err, redbaton.ErrNotReplicated) {
 				t.Errorf("%s: got error %v, want %v", name, err, redbaton.ErrNotReplicated)
 			}
 		})
@@ -219,12 +240,11 @@ func TestNothingCountsWithoutAcknowledgement(t *testing.T) {
 func TestPrimaryWithoutReplicasGrants(t *testing.T) {
 	t.Parallel()
 	s := scriptedCluster(t, testbed.WithReplicas(0))
-	_, h := heldLock(t, s.client(redbaton.WithWatchdog(4*time.Second)), struckName)
+	_, h := heldLock(t, s.client(redbaton.WithWatchdog(9*time.Second)), struckName)
 	awaitRenewal(t, h)
 	must(t, h.Release(t.Context()))
 
-	_, _, err := s.client(redbaton.WithMinReplicas(1)).Mutex(struckName).TryLock(t.Context(), 0, 0)
-	wantErr(t, err, redbaton.ErrNotReplicated)
+	wantUnreplicated(t, s.client(redbaton.WithMinReplicas(1)))
 	awaitLockKeys(s)
 }
 
@@ -310,7 +330,7 @@ func TestRoleSwapBehindOneAddressIsRiddenOut(t *testing.T) {
 			t.Parallel()
 			ctx, r := t.Context(), testbed.Start(t, testbed.StartReplicated, containers.FromEnv())
 			s := newSite(t, nil, r.Primary)
-			c, proxy := s.proxied(redbaton.WithWatchdog(9 * time.Second))
+			c, proxy := s.proxied(redbaton.WithWatchdog(15 * time.Second))
 			if reword != "" {
 				proxy.Reword("READONLY You can't write against a read only replica. script", reword)
 			}

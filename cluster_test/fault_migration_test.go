@@ -34,7 +34,7 @@ var exclusives = map[string]exclusive{
 	},
 }
 
-const migrationLease = 4 * time.Second
+const migrationLease = 7 * time.Second
 
 // A usage is the second half of using an object. The first half made its keys.
 type usage struct {
@@ -114,7 +114,10 @@ func beginUsages(t *testing.T, a, b *redbaton.Client, prefix string) (usages []u
 		running, finished := make(chan context.Context, 1), make(chan struct{})
 		result := spawn(func() error {
 			return call(a, func(held context.Context) error {
-				running <- held
+				select {
+				case running <- held:
+				default: // a leader is back after a loss
+				}
 				select {
 				case <-finished:
 				case <-held.Done():
@@ -201,8 +204,7 @@ func TestGrantOnAMigrationTargetNeedsTheTargetsReplica(t *testing.T) {
 	_, err := s.cluster.BeginMigration(ctx, testbed.Slot(struckName), target)
 	must(t, err)
 	must(t, replica.CutReplication(ctx))
-	_, _, err = c.Mutex(struckName).TryLock(ctx, 2*time.Second, time.Hour)
-	wantErr(t, err, redbaton.ErrNotReplicated)
+	wantUnreplicated(t, c)
 	awaitLockKeys(s)
 }
 
@@ -235,6 +237,5 @@ func TestScriptFlushIsInvisible(t *testing.T) {
 	_, replica := shardOf(s, struckName)
 	flush()
 	must(t, replica.CutReplication(ctx))
-	_, _, err = c.Mutex(struckName).TryLock(ctx, 2*time.Second, 0)
-	wantErr(t, err, redbaton.ErrNotReplicated)
+	wantUnreplicated(t, c)
 }

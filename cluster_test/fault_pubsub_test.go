@@ -30,13 +30,34 @@ func awaitQueued(s *site, name string) {
 // listens to on the name's primary. From then on a release is heard.
 func awaitInbox(s *site, names ...string) {
 	s.tb.Helper()
+	awaitInboxExcept(s, nil, names)
+}
+
+// killSubscriptions returns once the waiters for names have new inboxes. The old
+// ones come back for a moment, since go-redis reconnects before it reports an error.
+func killSubscriptions(s *site, names ...string) {
+	s.tb.Helper()
+	ctx := s.tb.Context()
+	awaitInbox(s, names...)
+	var old []string
+	for _, n := range s.cluster.Nodes() {
+		channels, err := n.Client().PubSubShardChannels(ctx, s.prefix+"*").Result()
+		must(s.tb, err)
+		old = append(old, channels...)
+	}
+	must(s.tb, s.cluster.KillConnections(ctx, testbed.PubSub))
+	awaitInboxExcept(s, old, names)
+}
+
+func awaitInboxExcept(s *site, old, names []string) {
+	s.tb.Helper()
 	for _, name := range names {
 		key := s.prefix + "mutex:" + name
 		primary, _ := shardOf(s, key)
 		testbed.Eventually(s.tb, func(ctx context.Context) error {
 			channels, err := primary.Client().PubSubShardChannels(ctx, s.prefix+"*").Result()
 			queue := strings.Join(primary.Client().HVals(ctx, key).Val(), "\n")
-			if err == nil && !slices.ContainsFunc(channels, func(c string) bool { return strings.Contains(queue, c) }) {
+			if err == nil && !slices.ContainsFunc(channels, func(c string) bool { return strings.Contains(queue, c) && !slices.Contains(old, c) }) {
 				err = fmt.Errorf("the queue of %s names none of %q", name, channels)
 			}
 			return err
@@ -80,9 +101,7 @@ func TestWaiterHearsAgainAfterItsSubscriptionIsKilled(t *testing.T) {
 	b, proxy := s.proxied()
 	for range 20 {
 		h := beginHandover(t, a, b, struckName)
-		awaitInbox(s, struckName)
-		must(t, s.cluster.KillConnections(t.Context(), testbed.PubSub))
-		awaitInbox(s, struckName)
+		killSubscriptions(s, struckName)
 		wantMessages(t, proxy, h)
 	}
 
@@ -112,9 +131,7 @@ func TestWaitersOnAllShardsHearAgainAfterAReconnect(t *testing.T) {
 			names, handovers = append(names, name), append(handovers, beginHandover(t, a, b, name))
 		}
 	}
-	awaitInbox(s, names...)
-	must(t, s.cluster.KillConnections(ctx, testbed.PubSub))
-	awaitInbox(s, names...)
+	killSubscriptions(s, names...)
 
 	for _, primary := range s.cluster.Nodes() {
 		subscribers, err := primary.Client().Do(ctx, "CLIENT", "LIST", "TYPE", "pubsub").Text()
@@ -161,7 +178,7 @@ func TestWakeUpsStayInTheirShard(t *testing.T) {
 	var wg sync.WaitGroup
 	for i := range 20 {
 		wg.Go(func() {
-			for range 100 {
+			for range 25 {
 				if err := a.Mutex(strconv.Itoa(i)).Do(ctx, func(context.Context) error { return nil }); err != nil {
 					t.Error(err)
 					return

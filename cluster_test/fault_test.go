@@ -28,7 +28,7 @@ const (
 	// A failover outlasts this lease, and usually not the longer one of one client.
 	faultLease = time.Second
 	// The short runs rest between steps, to leave the machine to other tests.
-	faultPause = 150 * time.Millisecond
+	faultPause = 800 * time.Millisecond
 
 	childID, steadyID = 3, 4
 )
@@ -118,7 +118,7 @@ func shardOf(s *site, key string) (primary, replica *testbed.Node) {
 }
 
 func (f *faultRun) actor(c *redbaton.Client, id int32, work string) *actor {
-	return &actor{Client: c, witness: f.log, rand: rand.New(rand.NewPCG(f.seed, uint64(id))), id: id, work: work}
+	return &actor{Client: c, witness: f.log, rand: rand.New(rand.NewPCG(f.seed, uint64(id))), id: id, work: work, pause: f.pause}
 }
 
 // play runs the workloads, and rounds of faults for as long as more says so.

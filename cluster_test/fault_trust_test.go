@@ -47,7 +47,7 @@ func (t *trust) fence(name string) (err error) {
 // keep watches the hold for d, or until it or ctx ends.
 func (t *trust) keep(ctx context.Context, d time.Duration) {
 	for t.look() && t.End < t.Start+d && ctx.Err() == nil {
-		linger(t.held, min(t.Start+d-t.End, 20*time.Millisecond))
+		linger(t.held, min(t.Start+d-t.End, 50*time.Millisecond))
 	}
 }
 

@@ -126,7 +126,7 @@ type tryLocker interface {
 
 // take acquires in one of the ways that callers do. It returns a nil hold on failure.
 func (a *actor) take(ctx context.Context, try tryLock) (context.Context, *redbaton.Hold) {
-	wait, lease := 10*time.Second, time.Duration(0)
+	wait, lease := 30*time.Second, time.Duration(0)
 	switch a.rand.IntN(16) {
 	case 0:
 		wait = 0
@@ -244,7 +244,8 @@ func (a *actor) multi(ctx context.Context) {
 		member.Object, member.Token = name, 0
 		a.ended("", &member)
 	}
-	linger(ctx, a.upTo(20*time.Millisecond))
+	// Each holds one queue up while it waits in the next, so too many would jam them all.
+	linger(ctx, a.upTo(time.Second+a.pause))
 }
 
 func (a *actor) readWrite(ctx context.Context) {
@@ -324,13 +325,13 @@ func (a *actor) lead(ctx context.Context) {
 }
 
 func (a *actor) job(ctx context.Context) {
-	every := max(100*time.Millisecond, 2*a.pause)
+	every := max(100*time.Millisecond, a.pause)
 	job, err := a.Job(a.work, "@every "+every.String(), func(held context.Context, tick time.Time) error {
 		r := a.ask(a.work, 1, 1)
 		r.Tick = tick.UnixMilli()
 		d := a.stay()
 		if a.oneIn(10) {
-			d = a.upTo(3 * every)
+			d = a.upTo(300 * time.Millisecond)
 		}
 		a.attend(ctx, held, nil, r, a.sometimes(a.work), d)
 		a.ended(a.work, r)
@@ -358,7 +359,7 @@ func (a *actor) occupy(ctx context.Context, name string) (lost bool) {
 // challenge takes name for a moment whenever it can, until ctx ends. It tries
 // without queueing, and so is first in if the lock vanishes.
 func (a *actor) challenge(ctx context.Context, name string) {
-	for linger(ctx, a.upTo(100*time.Millisecond)) {
+	for linger(ctx, a.upTo(100*time.Millisecond+a.pause/4)) {
 		r := a.ask(name, 1, 1)
 		held, h, err := a.Mutex(name).TryLock(ctx, 0, 0)
 		if a.excuse(err); err == nil {

@@ -8,7 +8,9 @@ import (
 )
 
 const (
-	pollInterval = 10 * time.Millisecond
+	// A long wait is polled less often, to leave the machine to what it waits for.
+	minPollPause = 10 * time.Millisecond
+	maxPollPause = 100 * time.Millisecond
 	pollLimit    = time.Minute
 )
 
@@ -18,7 +20,7 @@ func Poll(ctx context.Context, check func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, pollLimit)
 	defer cancel()
 	var last error
-	for {
+	for began := time.Now(); ; {
 		err := check(ctx)
 		if _, final := errors.AsType[finalError](err); err == nil || final {
 			return err
@@ -30,7 +32,7 @@ func Poll(ctx context.Context, check func(context.Context) error) error {
 		select {
 		case <-ctx.Done():
 			return fmt.Errorf("%w; still: %w", ctx.Err(), last)
-		case <-time.After(pollInterval):
+		case <-time.After(min(max(time.Since(began)/5, minPollPause), maxPollPause)):
 		}
 	}
 }

@@ -154,3 +154,10 @@ func TestProxyRetargetsOnlyNewConnections(t *testing.T) {
 	equal(t, "value on a new connection", fresh.Get(ctx, "k").Val(), "new")
 	equal(t, "connections", p.Stats().Accepted, 2)
 }
+
+func TestProxyRewordsAnError(t *testing.T) {
+	_, p, rdb := startProxied(t, 3)
+	p.Reword("ERR unknown command", "ERR in other words")
+	equal(t, "error", fmt.Sprint(rdb.Do(t.Context(), "nonsense").Err()), "ERR in other words")
+	check(t, rdb.Ping(t.Context()).Err())
+}
