@@ -89,7 +89,7 @@ func acrossSentinelFailover(t *testing.T, set *testbed.Sentinel, fail func(conte
 	defer func() {
 		stop()
 		for _, end := range ends {
-			<-end
+			_ = receive(t, end)
 		}
 	}()
 	awaitProgress := func() {

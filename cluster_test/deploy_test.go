@@ -205,7 +205,10 @@ func TestDeployHidingWaitNamesTheWayOut(t *testing.T) {
 // nothing, says what to do, and leaves the names free for the tour.
 func (r *tour) wantRefusal(c *redbaton.Client) {
 	r.Helper()
-	work := func(context.Context) error { r.Error("work ran without acknowledgement"); return nil }
+	work := func(context.Context) error {
+		r.Error("work ran without acknowledgement")
+		return context.Canceled
+	}
 	job, err := c.Job(r.name, "@every 100ms", func(ctx context.Context, _ time.Time) error { return work(ctx) })
 	must(r, err)
 	_, onceErr := c.Once(r.ctx, r.name, time.Minute, work)
