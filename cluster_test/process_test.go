@@ -71,7 +71,7 @@ func (s *site) process(role string, args ...string) *process {
 		}
 	}()
 	s.tb.Cleanup(func() {
-		for range lines { //nolint:revive // draining lets the reader end
+		for range lines { // draining lets the reader end
 		}
 		_ = cmd.Wait() // it was killed
 	})
