@@ -62,6 +62,8 @@ var accepted = []struct{ in, want string }{
 	{"redis://u:p,s/s#w?r d;:@a:1/2", "a:1 user=u password=p,s/s#w?r d;: db=2"},
 	{"redis://:ab/c+d==@a", "a:6379 password=ab/c+d=="},
 	{"redis://:100%sure@a", "a:6379 password=100%sure"},
+	{"redis://u%%41:100%sure%40x%2540%4@a", "a:6379 user=u%A password=100%sure@x%40%4"},
+	{"redis://a?password=%c3%A9%", "a:6379 password=é%"},
 	{"redis://me@corp.com:pw@a", "a:6379 user=me@corp.com password=pw"},
 	{"redis://a?username=u&password=p@s+s", "a:6379 user=u password=p@s+s"},
 	{"redis://u@a?auth_empty_password=1", "a:6379 user=u"},

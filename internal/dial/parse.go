@@ -210,11 +210,13 @@ func (a *address) addCredentials(text string) error {
 	return nil
 }
 
-// unescape decodes text. Text that is not valid percent-encoding, such as
-// "100%sure", can only have been meant as it stands.
+var escape = regexp.MustCompile(`%[[:xdigit:]]{2}`)
+
+// unescape decodes each escape in text. Any other "%", as in "100%sure", can
+// only have been meant as it stands.
 func unescape(text string) string {
-	if decoded, err := url.PathUnescape(text); err == nil {
+	return escape.ReplaceAllStringFunc(text, func(e string) string {
+		decoded, _ := url.PathUnescape(e) // the pattern admits only valid ones
 		return decoded
-	}
-	return text
+	})
 }
