@@ -35,7 +35,7 @@ var parser = cron.MustNewParser(cron.Second | cron.Minute | cron.Hour | cron.Dom
 var (
 	// The parser passes over some malformed terms, such as "*-5" and "".
 	termShape   = regexp.MustCompile(`^(?:[*?]|[A-Z\d#]+(?:-[A-Z\d]+)?)(?:/(\d+))?$`)
-	yearShape   = regexp.MustCompile(`^(?:[*?]|(?:19|20|21)\d\d(?:-(?:19|20|21)\d\d)?(?:/\d+)?)$`)
+	yearShape   = regexp.MustCompile(`^(?:\*|(?:19|20|21)\d\d(?:-(?:19|20|21)\d\d)?(?:/\d+)?)$`)
 	lastWeekday = regexp.MustCompile(`^(\d|[A-Z]{3})L$`)
 	fullName    = regexp.MustCompile(`\b(MON|TUE|WED|THU|FRI|SAT|SUN)(?:S|NES|RS|UR)?DAY|` +
 		`\b(JAN|FEB|MAR|APR|JUN|JUL|AUG|SEP|OCT|NOV|DEC)(?:UARY|RUARY|CH|IL|E|Y|UST|TEMBER|OBER|EMBER)\b`)
@@ -52,6 +52,14 @@ func parseFields(given []string, zone *time.Location) (*calendar, error) {
 		copy(fields[minute:], given)
 	} else {
 		copy(fields, given)
+	}
+	// This comes first: in AWS's form every field is one place off, and would
+	// either mean something else or fail for a reason that misleads.
+	for i, field := range fields {
+		if i != dayOfMonth && i != dayOfWeek && strings.Contains(field, "?") {
+			return nil, fmt.Errorf(`%s %q: "?" is only for the day of month and the day of week; `+
+				`if this is AWS's form, which has no seconds, put "0 " in front and write weekdays by name`, places[i].name, field)
+		}
 	}
 	for i, field := range fields {
 		var err error
@@ -73,7 +81,7 @@ func parseFields(given []string, zone *time.Location) (*calendar, error) {
 	walls.DowOrDom = unix && restricted(fields[dayOfMonth]) && restricted(fields[dayOfWeek])
 
 	everyHour := bits.OnesCount64(walls.Hour&^star) == 24
-	steppedMinutes := strings.ContainsAny(fields[minute], "*?/-") && bits.OnesCount64(walls.Minute&^star) > 1
+	steppedMinutes := strings.ContainsAny(fields[minute], "*/-") && bits.OnesCount64(walls.Minute&^star) > 1
 	return &calendar{walls: walls, zone: zone, fixed: !everyHour && !steppedMinutes}, nil
 }
 
