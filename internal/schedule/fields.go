@@ -34,7 +34,7 @@ var parser = cron.MustNewParser(cron.Second | cron.Minute | cron.Hour | cron.Dom
 
 var (
 	// The parser passes over some malformed terms, such as "*-5" and "".
-	termShape   = regexp.MustCompile(`^(?:[*?]|[A-Z\d#]+(?:-[A-Z\d]+)?)(?:/(\d+))?$`)
+	termShape   = regexp.MustCompile(`^(?:\*|[A-Z\d#]+(?:-[A-Z\d]+)?)(?:/(\d+))?$`)
 	yearShape   = regexp.MustCompile(`^(?:\*|(?:19|20|21)\d\d(?:-(?:19|20|21)\d\d)?(?:/\d+)?)$`)
 	lastWeekday = regexp.MustCompile(`^(\d|[A-Z]{3})L$`)
 	fullName    = regexp.MustCompile(`\b(MON|TUE|WED|THU|FRI|SAT|SUN)(?:S|NES|RS|UR)?DAY|` +
@@ -75,7 +75,7 @@ func parseFields(given []string, zone *time.Location) (*calendar, error) {
 	// Bit 63 is the parser's mark of a "*" anywhere in the field. Vixie cron
 	// looks only at the first character, and Spring always needs both fields.
 	const star = 1 << 63
-	restricted := func(field string) bool { return field[0] != '*' && field[0] != '?' }
+	restricted := func(field string) bool { return field[0] != '*' }
 	walls.Dom &^= star
 	walls.Dow &^= star
 	walls.DowOrDom = unix && restricted(fields[dayOfMonth]) && restricted(fields[dayOfWeek])
@@ -87,6 +87,7 @@ func parseFields(given []string, zone *time.Location) (*calendar, error) {
 
 // translate checks the field at a place, and returns it in the parser's dialect.
 func translate(place int, field string, unix bool) (string, error) {
+	field = strings.ReplaceAll(field, "?", "*")
 	terms := strings.Split(fullName.ReplaceAllString(field, "$1$2"), ",")
 	for i, term := range terms {
 		m := termShape.FindStringSubmatch(term)

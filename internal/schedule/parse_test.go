@@ -51,6 +51,7 @@ var accepted = []struct{ spec, layout, want string }{
 	// Spring: both match, and the week starts on Monday.
 	{"0 0 0 13 * FRI", date, "Aug 13, Oct 13"},
 	{"0 0 0 * * */2", date, "Jan 3, Jan 4, Jan 6, Jan 8, Jan 10"},
+	{"0 0 0 * * ?/2", date, "Jan 3, Jan 4, Jan 6"},
 
 	{"0 0 * * 0", date, "Jan 3, Jan 10"},
 	{"0 0 * * 7", date, "Jan 3, Jan 10"},
