@@ -103,6 +103,9 @@ func translate(place int, field string, unix bool) (string, error) {
 		if step, _ := strconv.Atoi(m[1]); step > places[place].maxStep {
 			return "", fmt.Errorf("a step cannot exceed %d: use @every for longer intervals", places[place].maxStep)
 		}
+		if place == year && !strings.Contains(term, "-") {
+			terms[i] = strings.Replace(term, "/", "-2199/", 1) // the parser ignores a step without a range
+		}
 		if place == dayOfWeek {
 			terms[i] = lastWeekday.ReplaceAllString(term, "$1#L")
 			if step, ok := strings.CutPrefix(term, "*/"); ok && !unix {
