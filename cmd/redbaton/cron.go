@@ -142,7 +142,7 @@ func loadZone(name string) (*time.Location, error) {
 	}
 	zone, err := time.LoadLocation(name)
 	if err != nil || name == "" {
-		return nil, usage("unknown zone %q: write a name such as Europe/Paris, with its capitals", name)
+		return nil, usage("unknown zone %q: names are case-sensitive, as in Europe/Paris", name)
 	}
 	return zone, nil
 }

@@ -54,7 +54,7 @@ func TestMistakesAre64AndNameTheirCause(t *testing.T) {
 		"cron n -- true":                         "SCHEDULE is missing",
 		"cron n 0 9 1 1 1 -- true":               "put quotes around",
 		"cron n @sometimes -- true":              "sometimes",
-		"cron --zone Mars n @daily -- true":      "unknown zone",
+		"cron --zone Mars n @daily -- true":      "case-sensitive",
 		"inspect":                                "NAME is missing",
 		"release --quoted n":                     "double quotes",
 		"list --kind lock":                       "one of mutex",

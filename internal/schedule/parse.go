@@ -99,7 +99,7 @@ func loadZone(name string) (*time.Location, error) {
 	}
 	zone, err := time.LoadLocation(name)
 	if err != nil {
-		return nil, fmt.Errorf("cannot load time zone %q: use a name such as Europe/Paris; "+
+		return nil, fmt.Errorf("cannot load time zone %q: names are case-sensitive, as in Europe/Paris; "+
 			"on a host with no zoneinfo, the program must import time/tzdata: %w", name, err)
 	}
 	return zone, nil

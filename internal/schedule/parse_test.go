@@ -138,6 +138,7 @@ var refused = []struct{ spec, cause string }{
 	{"@every 999us", "at least 1ms"},
 	{"@every 1.5ms", "whole number"},
 	{"TZ=Mars/Olympus @daily", "time/tzdata"},
+	{"TZ=europe/pariss @daily", "case-sensitive"}, // misspelt, since macOS's files ignore case
 	{"TZ=Local @daily", "needs a name"},
 	{strings.Repeat("*", MaxLength+1), "longer than"},
 }
