@@ -3,14 +3,18 @@
 package main
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
+	"syscall"
 	"testing"
 
 	"github.com/creack/pty"
 
 	"github.com/redbaton/redbaton/hold"
+	"github.com/redbaton/redbaton/internal/testbed"
 )
 
 // A console is a program on a terminal of its own. All it shows is in stdout.
@@ -132,6 +136,48 @@ func TestCtrlZSuspendsAndFgResumes(t *testing.T) {
 			c.press("one\n")
 			c.shows("got one")
 			s.awaitState(hold.Mutex, "n", 0, 0)
+		})
+	}
+}
+
+func TestPipelineStoppedForTheTerminalStopsTheCommandToo(t *testing.T) {
+	s := onServer(t)
+	s.must(s.program("mkfifo", "fifo").Run())
+	c := s.shell()
+	c.press(`set -b; $TOOL run n -- sh -c 'echo $$ >pid; read a <fifo' | sh -c 'until [ -s pid ]; do sleep 0.05; done; read a </dev/tty; echo "got $a"' &` + "\n")
+	s.awaitProcess(s.awaitPID(), "T")
+	c.shows("Stopped")
+	c.press("fg\none\n")
+	c.shows("got one")
+	s.must(s.program("sh", "-c", "echo >fifo").Run())
+	s.awaitState(hold.Mutex, "n", 0, 0)
+}
+
+func TestToolIsNotStoppedWhileItsCommandRunsOn(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		args string
+		sig  syscall.Signal
+	}{
+		"run TTOU":  {"run n", syscall.SIGTTOU},
+		"cron TSTP": {"cron n @every1s", syscall.SIGTSTP},
+		"cron TTIN": {"cron n @every1s", syscall.SIGTTIN},
+		"cron TTOU": {"cron n @every1s", syscall.SIGTTOU},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := onServer(t)
+			p := s.tool(sh(c.args, idle)...)
+			p.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // a session's first group is never stopped
+			s.must(p.Start())
+			pid := s.awaitPID()
+			p.signal(c.sig)
+			s.must(syscall.Kill(pid, syscall.SIGKILL))
+			testbed.Eventually(t, func(context.Context) error {
+				if syscall.Kill(pid, 0) == nil {
+					return errors.New("the tool has not collected its command")
+				}
+				return nil
+			})
 		})
 	}
 }

@@ -51,11 +51,9 @@ func start(c *Command) (*group, error) {
 
 	var err error
 	g.pid, err = syscall.ForkExec(c.path, c.args, attr)
-	if g.tty != nil {
-		// This lets a background process take the terminal back. It comes after
-		// the fork, since the command would inherit it.
-		signal.Ignore(syscall.SIGTTOU)
-	}
+	// This lets a background process take the terminal back. It comes after the
+	// fork, since the command would inherit it.
+	signal.Ignore(syscall.SIGTTOU)
 	if err != nil {
 		g.tty.close(false)
 		if _, absent := os.Stat(c.path); absent == nil && errors.Is(err, fs.ErrNotExist) {

@@ -27,9 +27,12 @@ func Notify(c chan<- os.Signal) {
 	}
 }
 
-// RefuseSuspension keeps Ctrl-Z from stopping this process and its renewals,
+// RefuseSuspension keeps the terminal from stopping this process and its renewals,
 // while a command that is not interactive runs on.
-func RefuseSuspension() { signal.Notify(make(chan os.Signal, 1), syscall.SIGTSTP) }
+func RefuseSuspension() {
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGTSTP, syscall.SIGTTIN)
+	signal.Ignore(syscall.SIGTTOU) // if it were caught, a write under "stty tostop" would restart for ever
+}
 
 // Run runs the command, and returns its status as a shell would. If ctx ends or
 // the hold is about to, it ends the process group and returns why.
@@ -44,7 +47,8 @@ func (c Command) Run(ctx context.Context) (status int, err error) {
 	}
 	control := make(chan os.Signal, 4)
 	if c.Interactive {
-		signal.Notify(control, syscall.SIGTSTP, syscall.SIGCONT)
+		// The terminal stops a whole pipeline when any member uses it from the background.
+		signal.Notify(control, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU, syscall.SIGCONT)
 		defer signal.Stop(control)
 	}
 	g, err := start(&c)
