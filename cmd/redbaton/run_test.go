@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"runtime"
 	"strconv"
 	"strings"
@@ -149,6 +150,44 @@ func TestLockOutlastsWhatATerminatedShellStarted(t *testing.T) {
 		t.Errorf("the lock was free with the command's child in state %s", state)
 	}
 	p.exits(128 + 15)
+}
+
+func TestLockOutlastsTheCleanUpAfterAnyFatalSignal(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		sig  syscall.Signal
+		trap string
+	}{
+		"HUP":        {syscall.SIGHUP, ""},
+		"USR1":       {syscall.SIGUSR1, ""},
+		"its status": {syscall.SIGHUP, "trap 'exit 129' HUP; "},
+	} {
+		t.Run(name, func(t *testing.T) {
+			if signal.Ignored(c.sig) {
+				t.Skip("the tool would inherit that the signal is ignored")
+			}
+			s := onServer(t)
+			p := s.start(sh("run --kill-after 1 n", c.trap+`(trap '' HUP USR1; exec sh -c '`+idle+`') & wait`)...)
+			pid := s.awaitPID()
+			p.signal(c.sig)
+			s.lock("n")
+			if state := stateOf(pid); state != "Z" {
+				t.Errorf("the lock was free with the command's child in state %s", state)
+			}
+			p.exits(128 + int(c.sig))
+		})
+	}
+}
+
+func TestDaemonOutlivesASignalThatTheCommandSurvived(t *testing.T) {
+	s := onServer(t)
+	p := s.start(sh("run --kill-after 0 n", `trap 'exit 0' USR1; (trap '' USR1; exec sh -c '`+idle+`') >/dev/null 2>&1 & wait`)...)
+	pid := s.awaitPID()
+	p.signal(syscall.SIGUSR1)
+	if p.exits(0); stateOf(pid) == "Z" {
+		t.Fatal("the daemon was ended")
+	}
+	s.must(syscall.Kill(pid, syscall.SIGKILL))
 }
 
 func TestSignalEndsAWaitAndLeavesTheQueue(t *testing.T) {

@@ -93,6 +93,21 @@ func TestCtrlCEndsTheCommandAndFreesTheLock(t *testing.T) {
 	s.run(0, sh("run -w 0 n", "true")...)
 }
 
+func TestLockOutlastsTheCleanUpAfterCtrlC(t *testing.T) {
+	s := onServer(t)
+	s.write("job", `sh -c '`+idle+`' & wait`, 0o600) // "&" makes the child ignore SIGINT
+	c := s.shell()
+	c.press("for i in 1 2; do $TOOL run --kill-after 1 n -- sh job; done\n")
+	pid := s.awaitPID()
+	c.press("\x03")
+	s.lock("n")
+	if state := stateOf(pid); state != "Z" {
+		t.Errorf("the lock was free with the command's child in state %s", state)
+	}
+	c.press("echo status $?\n")
+	c.shows("status 130")
+}
+
 func TestCtrlCEndsTheLoopOrScriptAround(t *testing.T) {
 	t.Parallel()
 	const loop = `for i in 1 2; do $TOOL run n -- sh -c "echo \$\$ >>pid; exec sleep 60"`

@@ -168,6 +168,16 @@ func (g *group) status() int {
 	return g.exit.ExitStatus()
 }
 
+// toldToEnd reports whether the command's exit came of a signal to its whole
+// group, given those passed on. Any but SIGTERM may have meant something else, so
+// it counts only if the status names it.
+func (g *group) toldToEnd(passed []os.Signal) bool {
+	if g.tty != nil && g.tty.lent { // the terminal sends these unseen
+		passed = append([]os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT}, passed...)
+	}
+	return slices.ContainsFunc(passed, func(sig os.Signal) bool { return sig == syscall.SIGTERM || Status(sig) == g.status() })
+}
+
 // interrupt returns an [Interrupt] if Ctrl-C may have ended the command.
 func (g *group) interrupt() error {
 	if g.tty == nil || !g.exit.Signaled() || g.exit.Signal() != syscall.SIGINT {

@@ -58,11 +58,11 @@ func (c Command) Run(ctx context.Context) (status int, err error) {
 	defer g.close()
 
 	var (
-		why        error
-		killAt     time.Time // set once the group must end
-		terminated bool      // SIGTERM was passed on
-		resume     bool
-		ended      = ctx.Done()
+		why    error
+		killAt time.Time // set once the group must end
+		passed []os.Signal
+		resume bool
+		ended  = ctx.Done()
 	)
 	for {
 		wake, over := d.check(ctx)
@@ -77,7 +77,7 @@ func (c Command) Run(ctx context.Context) (status int, err error) {
 				g.signal(syscall.SIGCONT)
 			}
 		}
-		if g.exited && terminated && killAt.IsZero() {
+		if g.exited && killAt.IsZero() && g.toldToEnd(passed) {
 			killAt = now.Add(c.KillAfter) // a shell dies at once, while its children clean up
 		}
 		if g.exited && (killAt.IsZero() || g.empty()) {
@@ -86,7 +86,7 @@ func (c Command) Run(ctx context.Context) (status int, err error) {
 		if !killAt.IsZero() {
 			if wake = earlier(killAt, d.trust); !now.Before(wake) {
 				g.kill()
-				return g.status(), why
+				return g.status(), cmp.Or(why, g.interrupt())
 			}
 			if g.exited {
 				wake = earlier(wake, now.Add(groupPoll))
@@ -103,7 +103,7 @@ func (c Command) Run(ctx context.Context) (status int, err error) {
 		case ws := <-g.changes:
 			g.changed(ws)
 		case sig := <-c.Signals:
-			terminated = terminated || sig == syscall.SIGTERM
+			passed = append(passed, sig)
 			g.signal(sig.(syscall.Signal))
 		case sig := <-control:
 			if resume = sig == syscall.SIGCONT; !resume {
