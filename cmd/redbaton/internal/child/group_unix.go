@@ -30,7 +30,6 @@ type group struct {
 	untie     func()
 }
 
-// start does without os/exec, whose Wait cannot report a stop.
 func start(c *Command) (*group, error) {
 	g := &group{changes: make(chan syscall.WaitStatus)}
 	attr := &syscall.ProcAttr{Env: environment(c.Env), Files: []uintptr{0, 1, 2}, Sys: dieWithParent()}
@@ -50,7 +49,7 @@ func start(c *Command) (*group, error) {
 	}
 
 	var err error
-	g.pid, err = syscall.ForkExec(c.path, c.args, attr)
+	g.pid, err = children().fork(c, attr, g.changes)
 	// This lets a background process take the terminal back. It comes after the
 	// fork, since the command would inherit it.
 	signal.Ignore(syscall.SIGTTOU)
@@ -62,7 +61,6 @@ func start(c *Command) (*group, error) {
 		return nil, cannotStart(c.args[0], err)
 	}
 	g.untie = tie(g.pid)
-	go g.watch()
 	return g, nil
 }
 
@@ -70,21 +68,6 @@ func environment(own []string) []string {
 	return append(slices.DeleteFunc(os.Environ(), func(inherited string) bool {
 		return slices.ContainsFunc(own, func(v string) bool { return strings.HasPrefix(inherited, v[:strings.Index(v, "=")+1]) })
 	}), own...)
-}
-
-func (g *group) watch() {
-	for {
-		var ws syscall.WaitStatus
-		if _, err := syscall.Wait4(g.pid, &ws, syscall.WUNTRACED, nil); errors.Is(err, syscall.EINTR) {
-			continue
-		} else if err != nil {
-			panic(err) // nothing else waits for the command
-		}
-		g.changes <- ws
-		if ws.Exited() || ws.Signaled() {
-			return
-		}
-	}
 }
 
 func (g *group) signal(sig syscall.Signal) { _ = syscall.Kill(-g.pid, sig) } // the group may be gone
@@ -135,18 +118,7 @@ func (g *group) resume() {
 	g.signal(syscall.SIGCONT)
 }
 
-// empty needs g.exited.
-func (g *group) empty() bool {
-	g.reap()
-	return syscall.Kill(-g.pid, 0) != nil
-}
-
-// reap collects the group's orphans, which are this process's if it is a container's first.
-func (g *group) reap() {
-	for pid := 1; pid > 0; {
-		pid, _ = syscall.Wait4(-g.pid, nil, syscall.WNOHANG, nil)
-	}
-}
+func (g *group) empty() bool { return syscall.Kill(-g.pid, 0) != nil }
 
 func (g *group) kill() {
 	g.signal(syscall.SIGKILL)
