@@ -74,6 +74,9 @@ func (l *launcher) launch(held context.Context, name string, c child.Command) (s
 	c.KillAfter = l.killAfter.d
 	// More notice would take from the time for riding out a failover.
 	c.Notice = min(l.killAfter.d, l.watchdog.d/10)
+	c.Unkillable = func() {
+		say("cannot end the command under %s: part of it runs as another user; waiting for that to exit", show(name))
+	}
 	return c.Run(held)
 }
 

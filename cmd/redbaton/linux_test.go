@@ -4,6 +4,7 @@ package main
 
 import (
 	"os"
+	"os/exec"
 	"syscall"
 	"testing"
 )
@@ -31,4 +32,29 @@ func TestFirstProcessOfAContainerLeavesNoZombies(t *testing.T) {
 			s.awaitLines("gone", 1)
 		})
 	}
+}
+
+func TestLockOutlastsAProcessOfAnotherUser(t *testing.T) {
+	const (
+		powerless = "setpriv --bounding-set -kill --inh-caps -kill "
+		nobody    = "setpriv --reuid 65534 "
+		worker    = nobody + `sh -c 'echo ready; read a'`
+	)
+	t.Parallel()
+	if out, err := exec.Command("sh", "-c", powerless+nobody+"true").CombinedOutput(); err != nil {
+		t.Skipf("needs root and setpriv: %v: %s", err, out)
+	}
+	s := at(t, server.Addr())
+	s.write("job", worker+"; true", 0o600)
+	p := s.program("sh", "-c", "exec "+powerless+"$TOOL run --kill-after 0.1 n -- sh job")
+	input, err := p.StdinPipe()
+	s.must(err)
+	s.must(p.Start())
+	p.stdout.await(t, "ready")
+	p.signal(syscall.SIGTERM)
+	p.stderr.await(t, "another user")
+	s.run(exitBusy, sh("run -w 0 n", "true")...)
+	s.must(input.Close())
+	p.exits(128 + 15)
+	s.run(0, sh("run -w 0 n", "true")...)
 }

@@ -40,6 +40,7 @@ type Command struct {
 	Env         []string         // replaces the REDBATON_ variables of an outer command
 	Interactive bool             // it has standard input, and may have the terminal
 	Signals     <-chan os.Signal // to pass on
+	Unkillable  func()           // called if the group cannot be killed, before Run waits for it
 
 	Until     func() time.Time // when the hold ends unless renewed; zero once it has
 	Notice    time.Duration    // from SIGTERM to SIGKILL, when the hold is ending

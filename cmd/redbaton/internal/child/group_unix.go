@@ -10,6 +10,7 @@ import (
 	"os/signal"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -17,7 +18,7 @@ import (
 )
 
 // After SIGKILL, only a zombie or a process stuck in the kernel outlasts this.
-const dyingTime = 100 * time.Millisecond
+const dyingTime = time.Second
 
 // A group is a running command and what it has started.
 type group struct {
@@ -118,18 +119,31 @@ func (g *group) resume() {
 	g.signal(syscall.SIGCONT)
 }
 
-func (g *group) empty() bool { return syscall.Kill(-g.pid, 0) != nil }
+func (g *group) empty() bool { return errors.Is(syscall.Kill(-g.pid, 0), syscall.ESRCH) }
 
-func (g *group) kill() {
-	g.signal(syscall.SIGKILL)
-	if !g.exited {
-		_ = syscall.Kill(g.pid, syscall.SIGKILL) // an interactive shell may have left the group
-	}
-	for g.suspended = true; !g.exited; {
-		g.changed(<-g.changes)
-	}
-	for end := time.Now().Add(dyingTime); !g.empty() && time.Now().Before(end); {
-		time.Sleep(groupPoll)
+// kill ends the group. Processes of another user may be beyond its reach: it
+// calls refused and waits for them, so that the hold is not released under them.
+func (g *group) kill(refused func()) {
+	refused = sync.OnceFunc(refused)
+	g.suspended = true // so that a stop is not answered
+	for end, poll := time.Now().Add(dyingTime), groupPoll; ; {
+		// This gives EPERM only once no member is left that it can reach.
+		err := syscall.Kill(-g.pid, syscall.SIGKILL)
+		if !g.exited { // an interactive shell may have left the group
+			err = errors.Join(err, syscall.Kill(g.pid, syscall.SIGKILL))
+		}
+		switch late := time.Now().After(end); {
+		case late && errors.Is(err, syscall.EPERM): // at first, macOS says so of zombies too
+			refused()
+			poll = 20 * groupPoll
+		case g.exited && (late || errors.Is(err, syscall.ESRCH)):
+			return
+		}
+		select {
+		case ws := <-g.changes:
+			g.changed(ws)
+		case <-time.After(poll):
+		}
 	}
 }
 

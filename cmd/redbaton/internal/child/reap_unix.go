@@ -9,9 +9,8 @@ import (
 	"syscall"
 )
 
-// A reaper collects all children of this process, among them orphans if it is a
-// container's first. A wait for any child would rob a wait for one, so nothing
-// else in the program may wait.
+// A reaper collects all children of this process, orphans among them. A wait for
+// any child would rob a wait for one, so nothing else in the program may wait.
 type reaper struct {
 	mu       sync.Mutex // held from a fork until the command is listed
 	commands map[int]chan<- syscall.WaitStatus
@@ -19,6 +18,7 @@ type reaper struct {
 
 var children = sync.OnceValue(func() *reaper {
 	r := &reaper{commands: map[int]chan<- syscall.WaitStatus{}}
+	adoptOrphans()
 	changed := make(chan os.Signal, 1)
 	signal.Notify(changed, syscall.SIGCHLD)
 	go func() {

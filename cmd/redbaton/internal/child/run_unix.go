@@ -85,7 +85,7 @@ func (c Command) Run(ctx context.Context) (status int, err error) {
 		}
 		if !killAt.IsZero() {
 			if wake = earlier(killAt, d.trust); !now.Before(wake) {
-				g.kill()
+				g.kill(c.Unkillable)
 				return g.status(), cmp.Or(why, g.interrupt())
 			}
 			if g.exited {

@@ -8,6 +8,10 @@ import (
 
 func dieWithParent() *syscall.SysProcAttr { return &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL} }
 
+// adoptOrphans does the work of a container's first process, which often neglects
+// it. A zombie stays in its group, where it passes for a live member.
+func adoptOrphans() { _ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) } // a sandbox may refuse
+
 // tie has the kernel kill a whole group if this process dies, where Pdeathsig
 // reaches only the command itself. When one end of a pipe closes, the owner of
 // the other is sent a signal of its choice. Either may close first, so both are

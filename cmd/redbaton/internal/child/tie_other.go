@@ -9,3 +9,5 @@ import "syscall"
 func dieWithParent() *syscall.SysProcAttr { return &syscall.SysProcAttr{} }
 
 func tie(int) (untie func()) { return func() {} }
+
+func adoptOrphans() {}
