@@ -64,8 +64,7 @@ func (l *launcher) attach(cmd *cobra.Command, operands ...string) {
 func (l *launcher) launch(held context.Context, name string, c child.Command) (status int, err error) {
 	token, err := redbaton.Token(held, name)
 	if errors.Is(err, redbaton.ErrLost) {
-		// Status 79 would say that the command had begun.
-		err = fmt.Errorf("%w: the lock ended before the command could start", redbaton.ErrUnavailable)
+		err = child.ErrTooLate
 	}
 	if err != nil {
 		return 0, err

@@ -146,41 +146,67 @@ func (r *runner) outcome(name string, status int, ran, released error) error {
 	return exit{status: status}
 }
 
+// A tryFunc is TryLock or its like.
+type tryFunc func(ctx context.Context, wait, lease time.Duration) (context.Context, *hold.Hold, error)
+
 // acquire adds to holds what the run needs, even if it then fails.
 func (r *runner) acquire(ctx context.Context, rb *redbaton.Client, name string, holds *holds) (context.Context, error) {
 	start := time.Now()
-	take := func(kind hold.Kind, lease time.Duration, try func(context.Context, time.Duration, time.Duration) (context.Context, *hold.Hold, error)) error {
-		wait := engine.Forever
-		if r.wait.set {
-			wait = max(r.wait.d-time.Since(start), 0)
+	left := func() time.Duration {
+		if !r.wait.set {
+			return engine.Forever
 		}
+		return max(r.wait.d-time.Since(start), 0)
+	}
+	take := func(ctx context.Context, kind hold.Kind, try tryFunc, wait, lease time.Duration) (context.Context, error) {
 		if wait > 0 && (r.conn.verbose || term.IsTerminal(int(os.Stderr.Fd()))) {
 			defer announce(ctx, rb, kind, name)()
 		}
 		held, h, err := try(ctx, wait, lease)
 		if err == nil {
-			ctx, *holds = held, append(*holds, h)
+			*holds = append(*holds, h)
 		}
-		return err
+		return held, err
 	}
-
-	var err error
 	switch {
 	case r.limit.set:
-		err = take(hold.Semaphore, r.lease.d, func(ctx context.Context, wait, lease time.Duration) (context.Context, *hold.Hold, error) {
+		return take(ctx, hold.Semaphore, func(ctx context.Context, wait, lease time.Duration) (context.Context, *hold.Hold, error) {
 			return rb.Semaphore(name, r.limit.n).TryAcquire(ctx, r.permits.n, wait, lease)
-		})
+		}, left(), r.lease.d)
 	case r.shared:
-		err = take(hold.RWMutex, r.lease.d, rb.RWMutex(name).TryRLock)
-	default:
-		// Each kind has its own names, and an exclusive run must keep out both
-		// shared runs and programs that use a Mutex. The first hold is renewed,
-		// since the wait for the second may outlast a lease.
-		if err = take(hold.RWMutex, 0, rb.RWMutex(name).TryLock); err == nil {
-			err = take(hold.Mutex, r.lease.d, rb.FairMutex(name).TryLock)
-		}
+		return take(ctx, hold.RWMutex, rb.RWMutex(name).TryRLock, left(), r.lease.d)
 	}
-	return ctx, err
+
+	// Each kind has its own names, and an exclusive run must keep out both
+	// shared runs and programs that use a Mutex. The first hold is renewed,
+	// since the wait for the second may outlast a lease.
+	both := func() (context.Context, error) {
+		first, err := take(ctx, hold.RWMutex, rb.RWMutex(name).TryLock, left(), 0)
+		if err != nil {
+			return nil, err
+		}
+		// Trying once tells whether there is a wait, so a free lock costs no more.
+		held, err := take(first, hold.Mutex, rb.FairMutex(name).TryLock, 0, r.lease.d)
+		if err == nil || left() == 0 {
+			return held, err
+		}
+		if held, err = take(first, hold.Mutex, rb.FairMutex(name).TryLock, left(), r.lease.d); err != nil {
+			return nil, err
+		}
+		// A forced release during the wait would show only at the next renewal.
+		return held, (*holds)[0].Extend(ctx, r.watchdog.d)
+	}
+	for {
+		last := left() == 0
+		switch held, err := both(); {
+		case !errors.Is(err, redbaton.ErrLost):
+			return held, err
+		case last:
+			return nil, child.ErrTooLate
+		}
+		_ = holds.release() // nothing ran
+		*holds = nil
+	}
 }
 
 // announce says whom a wait is for, unless stop comes soon.

@@ -88,6 +88,39 @@ func TestSharedRunsAdmitEachOtherButNoExclusiveOne(t *testing.T) {
 	}
 }
 
+func TestFirstHoldLostDuringTheWaitIsTakenAgain(t *testing.T) {
+	t.Parallel()
+	for name, watchdog := range map[string]string{"unnoticed": "1h", "noticed": "3"} {
+		t.Run(name, func(t *testing.T) {
+			s := onServer(t)
+			mutex, rw := s.lock("n"), s.client().RWMutex("n")
+			p := s.start(sh("run --watchdog "+watchdog+" n", "echo >ran")...)
+			s.awaitState(hold.Mutex, "n", 1, 1)
+			// The reader queues first, or the tool might take the write side back at once.
+			granted := make(chan *hold.Hold, 1)
+			go func() {
+				_, h, _ := rw.RLock(s.Context()) // a nil hold fails to release
+				granted <- h
+			}()
+			s.awaitState(hold.RWMutex, "n", 1, 1)
+			s.must(rw.ForceRelease(s.Context()))
+			reader := <-granted
+			if name == "noticed" {
+				s.awaitState(hold.RWMutex, "n", 1, 1)
+			}
+			s.must(mutex.Release(s.Context()))
+			s.awaitState(hold.RWMutex, "n", 1, 1)
+			s.awaitState(hold.Mutex, "n", 0, 0)
+			if s.read("ran") != "" {
+				t.Error("the command ran beside a reader")
+			}
+			s.must(reader.Release(s.Context()))
+			p.exits(0)
+			s.awaitLines("ran", 1)
+		})
+	}
+}
+
 func TestLimitAdmitsThatManyPermits(t *testing.T) {
 	s := onServer(t)
 	s.start(sh("run --limit 3 --permits 2 n", idle)...)

@@ -23,6 +23,8 @@ var (
 	ErrNotFound  = errors.New("command not found")
 	ErrCannotRun = errors.New("cannot run")
 	ErrExpiring  = fmt.Errorf("%w: Redis did not renew it in time", hold.ErrLost)
+	// ErrTooLate is no ErrLost, which would say that the command had begun.
+	ErrTooLate = fmt.Errorf("%w: the lock ended before the command could start", hold.ErrUnavailable)
 )
 
 // An Interrupt is an end by SIGINT, which the caller should Repeat as its last act.

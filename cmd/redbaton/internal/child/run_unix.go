@@ -5,11 +5,14 @@ package child
 import (
 	"cmp"
 	"context"
+	"errors"
 	"os"
 	"os/signal"
 	"runtime"
 	"syscall"
 	"time"
+
+	"github.com/redbaton/redbaton/hold"
 )
 
 var errUnsupported error
@@ -42,7 +45,9 @@ func (c Command) Run(ctx context.Context) (status int, err error) {
 	defer runtime.UnlockOSThread()
 
 	d := deadline{Command: &c, trust: c.Until()}
-	if _, err := d.check(ctx); err != nil {
+	if _, err := d.check(ctx); errors.Is(err, hold.ErrLost) {
+		return 0, ErrTooLate
+	} else if err != nil {
 		return 0, err
 	}
 	control := make(chan os.Signal, 4)
