@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/redbaton/redbaton"
+	"github.com/redbaton/redbaton/internal/testbed"
 )
 
 // several returns a Multi of theName and others.
@@ -122,6 +123,51 @@ func TestMultiStartsAgainIfAMemberIsLostWhileItWaits(t *testing.T) {
 		x.busy(x.peer.Mutex("a"))
 		x.release(a)
 		x.drains()
+	}, multiHolds)
+}
+
+func TestMultiIsNotEndedByTheLossOfAMemberThatItGaveBack(t *testing.T) {
+	tryOnCluster(t, func(x *trial) {
+		// The tries share no batch, since the tags are on different shards.
+		var log tappedLog
+		c, proxy := x.proxied(redbaton.WithWatchdog(trialLease), log.option())
+		m := c.MultiMutex("a", "b{b}", "c{c}")
+		x.free(several(c, "b{b}", "c{c}"))
+		theirs := x.take(x.peer.Mutex("b{b}"))
+		slow := proxy.HoldRequest(func(r testbed.Request) bool { return r.Contains("b{b}") })
+		call := spawn(func() acquired { return asAcquired(m.Lock(x.ctx)) })
+		must(x, slow.Wait(x.ctx))
+		last := x.peer.Mutex("c{c}")
+		x.until("the last member is in", func() bool {
+			s, err := last.State(x.ctx)
+			return err == nil && len(s.Holders) == 1
+		})
+		must(x, last.ForceRelease(x.ctx))
+		x.until("its loss is noticed", func() bool { return log.has("lost") })
+		must(x, slow.Deliver(x.ctx))
+		x.until("the multi-lock waits", func() bool {
+			s, err := x.peer.Mutex("b{b}").State(x.ctx)
+			return err == nil && len(s.Waiters) == 1
+		})
+		x.release(theirs)
+		a := x.granted(call)
+		x.live(a)
+		x.release(a)
+	}, multiHolds)
+}
+
+func TestMultiWithAFixedLeaseRidesOutTroubleOnlyForItsWait(t *testing.T) {
+	tryOnCluster(t, func(x *trial) {
+		c, proxy := x.proxied()
+		last := proxy.HoldRequest(x.sends(aRenewal))
+		call := spawn(func() acquired { return asAcquired(several(c, "a").TryLock(x.ctx, 0, endless)) })
+		must(x, last.Wait(x.ctx))
+		start := time.Now()
+		proxy.Refuse()
+		x.refused(x.ctx, receive(x, call), redbaton.ErrUnavailable)
+		if took := time.Since(start); took > 25*time.Second {
+			x.Errorf("a try went on for %v, as long as Lock would", took)
+		}
 	}, multiHolds)
 }
 

@@ -2,6 +2,7 @@ package cluster_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -128,11 +129,14 @@ func TestGrantToACallerWhoHasLeftIsUndone(t *testing.T) {
 	tryAll(t, func(x *trial) {
 		l, proxy := x.faulty(endless)
 		slow := proxy.HoldRequest(x.sends(anAcquire))
-		ctx, cancel := context.WithCancel(x.ctx)
+		ctx, cancel := context.WithCancelCause(x.ctx)
 		call := x.ask(ctx, l)
 		must(x, slow.Wait(x.ctx))
-		cancel()
-		x.refused(ctx, receive(x, call), context.Canceled)
+		cancel(redbaton.ErrNotAcquired) // as an errgroup does when another lock is busy
+		a := receive(x, call)
+		if x.refused(ctx, a, context.Canceled); errors.Is(a.err, redbaton.ErrNotAcquired) {
+			x.Errorf("%q looks like contention", a.err)
+		}
 		must(x, slow.Deliver(x.ctx))
 		x.drains()
 	})
@@ -260,12 +264,18 @@ func TestReleaseGoesOnInTheBackground(t *testing.T) {
 func TestDoSucceedsThoughItsReleaseIsDelayed(t *testing.T) {
 	tryOn(t, func(x *trial) {
 		l, proxy := x.faulty(endless)
-		must(x, l.Do(x.ctx, func(context.Context) error {
-			proxy.Refuse()
-			return nil
-		}))
-		proxy.Heal()
-		x.drains()
+		for _, cause := range []error{nil, redbaton.ErrLost} { // of some other hold
+			ctx, cancel := context.WithCancelCause(x.ctx)
+			must(x, l.Do(ctx, func(context.Context) error {
+				if proxy.Refuse(); cause != nil {
+					cancel(cause)
+				}
+				return nil
+			}))
+			cancel(nil)
+			proxy.Heal()
+			x.drains()
+		}
 	}, mutexHolds)
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -320,10 +321,23 @@ func TestLockRidesOutTroubleForThirtySeconds(t *testing.T) {
 		return errors.Join(a.err, a.Release(x.ctx))
 	}))
 
-	// Goroutines that queue locally do not take thirty seconds each.
+	// Goroutines that queue locally do not take thirty seconds each, nor as long
+	// as a more patient one ahead of them.
+	c, proxy := x.proxied()
 	proxy.Refuse()
-	start := time.Now()
-	for _, call := range []<-chan acquired{x.ask(x.ctx, l), x.ask(x.ctx, l), x.ask(x.ctx, l)} {
+	l, other := x.of(c), x.open(c, "another")
+	start, asking := time.Now(), make(chan struct{})
+	spawn(func() error {
+		return other.TryDo(watchedContext{x.ctx, sync.OnceFunc(func() { close(asking) })}, endless, noWork)
+	})
+	receive(x, asking)
+	calls = []<-chan acquired{x.ask(x.ctx, l), x.ask(x.ctx, l), x.ask(x.ctx, l), x.ask(x.ctx, other)}
+	ctx, cancel := context.WithTimeout(x.ctx, 15*time.Second)
+	defer cancel()
+	hasty := receive(x, x.ask(ctx, other))
+	x.refused(ctx, hasty, context.DeadlineExceeded)
+	wantErr(x, hasty.err, redbaton.ErrUnavailable)
+	for _, call := range calls {
 		x.refused(x.ctx, receive(x, call), redbaton.ErrUnavailable)
 		if took := time.Since(start); took < 30*time.Second || took > patience {
 			x.Errorf("gave up after %v", took)

@@ -24,11 +24,11 @@ local function enqueue(e)
     local time = redis.call('time')
     ticket = math.max(time[1] * 1e4 + math.floor(time[2] / 100), header.ticket + 1)
   elseif ticket < header.ticket then
-    -- Only the head is ever dropped, so its place is near the front.
+    -- If its place is not near the front it goes last, but keeps its ticket.
     before = header.q1
-    for _ = 1, 128 do
+    for looked = 1, 128 do
       if not before or entry(before).k > ticket then break end
-      before = entry(before).n
+      before = looked < 128 and entry(before).n or nil
     end
   end
   e.k, header.ticket = ticket, math.max(header.ticket, ticket)

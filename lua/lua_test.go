@@ -145,6 +145,24 @@ func TestDroppedWaiterRejoinsAtItsPlace(t *testing.T) {
 	}
 }
 
+func TestWaiterThatRejoinsFarBackOvertakesNobody(t *testing.T) {
+	s := startClockless(t)
+	s.want(true, "0", time.Hour, mutex, lua.NewTicket)
+	const ahead = 200
+	var ticket lua.Ticket
+	for i := 1; i <= ahead+2; i++ {
+		if busy := s.want(false, strconv.Itoa(i), time.Hour, mutex, lua.NewTicket); i == ahead+1 {
+			ticket = busy.Ticket
+		}
+	}
+	s.run(lua.Release(s.key, strconv.Itoa(ahead+1), ""))
+	s.want(false, "again", time.Hour, mutex, ticket)
+	for i := range ahead {
+		s.run(lua.Release(s.key, strconv.Itoa(i), ""))
+		s.want(true, strconv.Itoa(i+1), time.Hour, mutex, lua.NewTicket)
+	}
+}
+
 func TestLateRenewalNeitherShortensNorUpgrades(t *testing.T) {
 	reader := lua.Claim{Count: 1, Weight: 1, Limit: lua.Unlimited}
 	for name, queued := range map[string]bool{"sole": false, "full": true} {

@@ -30,6 +30,8 @@ type Call struct {
 	Deadline mono.Time
 	// Patience is how long, past Deadline, the primary may stay silent.
 	Patience time.Duration
+	// Watcher, if not nil, hears of each failed attempt. It must not block.
+	Watcher interface{ Troubled(error) }
 
 	Reply lua.Reply
 	Err   error
@@ -136,6 +138,9 @@ func (r *Router) resend(c *Call, why error) {
 // try is worth making past the deadline if the failure came quickly.
 func (r *Router) retry(c *Call, err error, spare bool) {
 	c.trouble.Store(&err)
+	if c.Watcher != nil && !c.cancelled.Load() {
+		c.Watcher.Troubled(err)
+	}
 	c.ask, c.hops = nil, 0
 	c.tries = min(c.tries+1, 100)
 	pause := min(time.Duration(c.tries-1)*10*time.Millisecond, maxBackoff)

@@ -132,7 +132,8 @@ func (e *Engine) Acquire(ctx context.Context, r *Request) (*Held, error) {
 	return h, nil
 }
 
-var errTooSlow = fmt.Errorf("%w: the lease ran out before the grant was confirmed", hold.ErrUnavailable)
+// errLapsed has an acquisition start again, a few times at most.
+var errLapsed = fmt.Errorf("%w: the lease ran out before the grant was confirmed", hold.ErrUnavailable)
 
 func (w *wait) acquire(r *Request) (*Held, error) {
 	for lapses := 1; ; lapses++ {
@@ -147,21 +148,19 @@ func (w *wait) acquire(r *Request) (*Held, error) {
 			err = w.gather(h, *r)
 		}
 
-		lapsed := h.lapsed()
 		switch {
 		case w.e.shut.Load(): // Close may have looked before the grant was there
 			err = hold.ErrClosed
 		case err == nil && w.ctx.Err() != nil:
 			err = Interrupted(w.ctx, nil)
-		case err == nil && !lapsed:
+		case err == nil && h.lapsed():
+			err = errLapsed
+		case err == nil:
 			return h, nil
 		}
 		h.abandon()
-		switch {
-		case err != nil:
+		if !errors.Is(err, errLapsed) || lapses == 3 || lapses == 2 && mono.Now() >= w.until {
 			return nil, err
-		case lapses == 3 || mono.Now() >= w.until && lapses == 2:
-			return nil, errTooSlow
 		}
 	}
 }
@@ -200,6 +199,9 @@ func (w *wait) claim(s *share, o object, claim lua.Claim, lease time.Duration) e
 		queued, unsure bool
 		warnAt         = w.start.Add(e.suspicious())
 	)
+	if w.leads != nil {
+		ticket = w.leads.ticket
+	}
 	err := w.poll(o.key, owner, o.channel(), func(inbox string, last bool) (answer, error) {
 		if last || o.redisson() {
 			// To Java a hash with only a queue would look locked.
@@ -220,7 +222,9 @@ func (w *wait) claim(s *share, o object, claim lua.Claim, lease time.Duration) e
 		busy := c.Reply.Busy()
 		a := answer{retry: busy.Retry, deaf: c.Asked}
 		if ticket != lua.NoTicket {
-			ticket = busy.Ticket
+			if ticket = busy.Ticket; w.leads != nil {
+				w.leads.ticket = ticket
+			}
 		}
 		queued = ticket != lua.NoTicket || busy.Retry == 0
 		if strings.HasSuffix(busy.Holder, e.ids.process) && mono.Now() >= warnAt {

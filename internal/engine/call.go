@@ -29,7 +29,11 @@ const (
 // context's cause, and the trouble that the call was riding out, if any.
 func Interrupted(ctx context.Context, trouble error) error {
 	err := ctx.Err()
-	if cause := context.Cause(ctx); !errors.Is(err, cause) {
+	switch cause := context.Cause(ctx); {
+	case errors.Is(cause, hold.ErrNotAcquired):
+		// Some other lock was busy, as in an errgroup. This one must not seem so.
+		err = fmt.Errorf("%w: %s", err, cause.Error())
+	case !errors.Is(err, cause):
 		err = fmt.Errorf("%w: %w", err, cause)
 	}
 	if trouble != nil {

@@ -199,10 +199,6 @@ func (h *Held) Extend(ctx context.Context, lease time.Duration) error {
 	if err := h.usable(ctx); err != nil {
 		return err
 	}
-	return h.extend(ctx, lease)
-}
-
-func (h *Held) extend(ctx context.Context, lease time.Duration) error {
 	return each(h.shares, func(s *share) error { return s.grant.apply(ctx, s.grant.update(lease)) })
 }
 

@@ -25,10 +25,11 @@ func (w *wait) gather(h *Held, request Request) error {
 	}
 
 	// A fixed lease starts when the last member is in.
-	err = h.extend(w.ctx, r.Lease)
+	last := *w // a copy, for the same reason
+	err = each(h.shares, func(s *share) error { return last.extend(s.grant, r.Lease) })
 	h.eachLocked(func(s *share, g *grant) { g.watch(s, 0) })
 	if h.lapsed() {
-		return nil // the caller starts again
+		return errLapsed
 	}
 	return err
 }
@@ -60,9 +61,12 @@ func (w *wait) tryRest(h *Held, r *Request) (taken int, err error) {
 		return taken, err
 	}
 	rest := h.shares[taken:]
-	_ = drop(w.ctx, rest) // what fails is tried in the background
+	err = drop(w.ctx, rest) // what fails is tried in the background
 	for i := range rest {
 		rest[i].grant = nil
+	}
+	if errors.Is(err, hold.ErrLost) {
+		return taken, errLapsed // and that has ended h
 	}
 	return taken, nil
 }

@@ -20,7 +20,10 @@ const (
 	cancelledWait = 500 * time.Millisecond
 )
 
-var errPending = fmt.Errorf("%w: no answer yet; still trying in the background", hold.ErrUnavailable)
+// unanswered leaves out the context's cause, which may be the loss of another hold.
+func unanswered(ctx context.Context) error {
+	return fmt.Errorf("%w: %w: no answer yet; still trying in the background", ctx.Err(), hold.ErrUnavailable)
+}
 
 // Release implements [hold.Keeper].
 func (h *Held) Release(ctx context.Context) error {
@@ -61,7 +64,7 @@ func (h *Held) Conclude(ctx context.Context, record lua.Command) error {
 			<-done
 			_ = h.Finish(ctx) // nobody is left to tell, and a loss is logged
 		}()
-		return Interrupted(ctx, errPending)
+		return unanswered(ctx)
 	}
 	return errors.Join(c.Err, h.Finish(ctx))
 }
@@ -186,7 +189,7 @@ func (g *grant) courtesy(found int64, left time.Duration) time.Duration {
 func (e *Engine) insist(ctx context.Context, c *batch.Call) error {
 	if !outwait(ctx, e.router.Start(c)) {
 		c.Cancel()
-		return Interrupted(ctx, errPending)
+		return unanswered(ctx)
 	}
 	return c.Err
 }

@@ -122,13 +122,14 @@ func (w *wait) reenter(s *share, o object, lease time.Duration) (nested bool, er
 			return true, err
 		}
 	}
+	return true, w.extend(s.grant, lease)
+}
 
-	g := s.grant
+// extend updates g, riding out trouble for as long as the wait allows.
+func (w *wait) extend(g *grant, lease time.Duration) error {
 	u := g.update(lease)
-	if w.until != mono.Never {
-		u.Deadline = min(u.Deadline, w.until)
-	}
-	return true, g.apply(w.ctx, u)
+	u.Deadline = min(u.Deadline, w.until)
+	return g.apply(w.ctx, u)
 }
 
 // enter waits until via is the newest share of its grant, and puts s on top. If

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/redbaton/redbaton/internal/mono"
+	"github.com/redbaton/redbaton/lua"
 )
 
 const (
@@ -23,12 +24,21 @@ const (
 // goes to Redis when the turn's time is up even if the lock is still held.
 // Its fields are guarded by Engine.mu.
 type turn struct {
+	e       *Engine
 	key     string
 	waiters *list.List // of *local
 	grant   *grant
 	ends    mono.Time // 0 while the leader waits
 	left    int       // times that the grant may still pass
 	timer   *time.Timer
+
+	trouble  error // that the leader is riding out
+	troubled mono.Time
+
+	// ticket outlasts a leader that gives up. The next is the oldest caller, with
+	// little time left, and from the back of the queue might never be served.
+	// Only the leader touches it.
+	ticket lua.Ticket
 }
 
 // A local is a goroutine in a turn's queue.
@@ -66,7 +76,11 @@ func (w *wait) takeTurn(s *share, o object, r *Request, lease time.Duration) err
 			// Whatever was handed over meanwhile is in l by the time this is done.
 			e.mu.Lock()
 			t.waiters.Remove(place)
+			trouble := t.trouble
 			e.mu.Unlock()
+			if err != nil && w.ctx.Err() != nil {
+				err = Interrupted(w.ctx, trouble)
+			}
 		}
 		if l.troubled != 0 {
 			w.troubled = max(w.start, l.troubled)
@@ -84,9 +98,31 @@ func (w *wait) takeTurn(s *share, o object, r *Request, lease time.Duration) err
 			return w.claim(s, o, r.claim(), lease)
 		}
 	}
+	w.leads = t
 	err := w.claim(s, o, r.claim(), lease)
+	w.leads = nil
 	e.lead(t, s.grant, passable, w.troubled)
 	return err
+}
+
+// Troubled notes what the leader is up against, or nil once that has passed.
+func (t *turn) Troubled(err error) {
+	t.e.mu.Lock()
+	defer t.e.mu.Unlock()
+	if now := mono.Now(); t.trouble == nil {
+		t.troubled = now
+	} else if err != nil && now.Sub(t.troubled) >= MaxTrouble {
+		t.scatter(t.troubled) // the leader may have more patience than they
+	}
+	t.trouble = err
+}
+
+// scatter has each waiter ride out trouble for itself, not one after another.
+func (t *turn) scatter(troubled mono.Time) {
+	for l := t.next(); l != nil; l = t.next() {
+		l.troubled = troubled
+		t.wake(l)
+	}
 }
 
 // queue returns the caller's place in the queue for key, or nil if it leads.
@@ -96,7 +132,7 @@ func (e *Engine) queue(key string, watchdog bool) (*turn, *list.Element) {
 	t := e.turns[key]
 	switch {
 	case t == nil:
-		t = &turn{key: key}
+		t = &turn{e: e, key: key}
 		e.turns[key] = t
 		return t, nil
 	case t.ends != 0 && t.next() == nil && mono.Now() >= t.ends:
@@ -115,14 +151,13 @@ func (e *Engine) lead(t *turn, g *grant, passable bool, troubled mono.Time) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if g == nil {
-		// Each rides out trouble for itself, not one after another.
-		for l := t.next(); l != nil && troubled != 0; l = t.next() {
-			l.troubled = troubled
-			t.wake(l)
+		if troubled != 0 {
+			t.scatter(troubled)
 		}
 		e.advance(t)
 		return
 	}
+	t.ticket = lua.NewTicket
 	if !g.redisson() && (!passable || t.next() == nil) {
 		e.advance(t) // nobody to pass to, so the hold need not carry a turn
 		return
@@ -205,5 +240,5 @@ func (t *turn) reset() {
 	if t.timer != nil {
 		t.timer.Stop()
 	}
-	t.grant, t.ends, t.left, t.timer = nil, 0, 0, nil
+	t.grant, t.ends, t.left, t.timer, t.trouble = nil, 0, 0, nil, nil
 }

@@ -34,6 +34,7 @@ type wait struct {
 	asked        mono.Time // when it last began to ask
 	// troubled is when the trouble began that the call is in or ended with, or 0.
 	troubled mono.Time
+	leads    *turn // whose goroutines it waits for in Redis, if any
 }
 
 // newWait checks d, and counts the call as work if it returns no error.
@@ -55,9 +56,17 @@ func (w *wait) send(cmd lua.Command) (c *batch.Call, pending <-chan struct{}, er
 	case w.start:
 		c.Patience = tryPatience
 	}
+	if w.leads != nil {
+		c.Watcher = w.leads
+	}
 	w.troubled = 0
-	if pending, err = w.e.run(w.ctx, c); err != nil && c.Trouble() != nil {
+	pending, err = w.e.run(w.ctx, c)
+	switch {
+	case c.Trouble() == nil:
+	case err != nil:
 		w.troubled = since
+	case w.leads != nil:
+		w.leads.Troubled(nil)
 	}
 	return c, pending, err
 }
