@@ -108,6 +108,32 @@ func TestJobClaimantThatNeverHeardOfItsStartStillRunsTheTick(t *testing.T) {
 	jobWantTicks(t, log.reported(rjob.ErrCrashed))
 }
 
+func TestJobTickThatAStoppingClaimantGivesBackRunsElsewhere(t *testing.T) {
+	t.Parallel()
+	var stopping, other jobLog
+	s, tick := onServer(t), time.Now().Truncate(time.Hour)
+	a, cut := s.proxied()
+	b, tapped := s.proxied()
+	jobTick(t, jobOn(t, a, jobRarely, jobNothing), tick.Add(-time.Hour)).want(t, true, nil)
+	start := cut.HoldRequest(jobStartRequest)
+	early, late := newJobClock(tick), newJobClock(tick)
+	stop := jobRun(t, early.job(t, a, stopping.run, stopping.listen()))
+	early.start()
+	must(t, start.Wait(t.Context()))
+	cut.Refuse()
+	must(t, start.Deliver(t.Context()))
+
+	looks := tapRequests(tapped, func(r testbed.Request) bool { return r.Contains("job-record:") })
+	jobRun(t, late.job(t, b, other.run))
+	late.start()
+	jobAwait(t, "a second look at the marked tick", func() bool { return looks.count() >= 2 })
+	wantErr(t, stop(), context.Canceled)
+	cut.Heal()
+	jobWantTicks(t, other.awaitRuns(t, 1), tick)
+	jobWantTicks(t, stopping.ticks())
+	jobWantTicks(t, stopping.reported(rjob.ErrMissed), tick)
+}
+
 func TestJobDoesNotBeginOnTheDregsOfItsProvisionalLease(t *testing.T) {
 	t.Parallel()
 	var left time.Duration
@@ -285,6 +311,23 @@ func TestJobRerunRepeatsACrashedTickOnOneInstance(t *testing.T) {
 	jobTick(t, jobOn(t, c, jobRarely, log.run, rjob.WithRerun()), tick(0)).want(t, false, nil)
 	jobWantTicks(t, log.ticks(), tick(0))
 	jobWantTicks(t, log.reported(rjob.ErrCrashed), tick(0))
+}
+
+func TestJobRerunDoesNotWaitForTheTickAfterASkippedOne(t *testing.T) {
+	t.Parallel()
+	var log jobLog
+	s, tick := onServer(t), time.Now().Truncate(time.Hour)
+	clock := newJobClock(tick)
+	c, proxy := s.proxied()
+	looks := tapRequests(proxy, func(r testbed.Request) bool { return r.Contains("job-record:") })
+	jobRun(t, clock.job(t, c, log.run, log.listen(), rjob.WithRerun()))
+	jobAwait(t, "the look for an earlier crash", func() bool { return looks.count() > 0 })
+
+	p := jobProcess(s, tick.Add(-time.Hour))
+	clock.start()
+	jobWantTicks(t, log.awaitReports(t, rjob.ErrSkipped, 1), tick)
+	p.signal(syscall.SIGKILL)
+	jobWantTicks(t, log.awaitRuns(t, 1), tick.Add(-time.Hour))
 }
 
 func TestJobRerunStopsAfterThreeCrashes(t *testing.T) {

@@ -107,17 +107,19 @@ func TestJobRunRunsAThousandTicksExactlyOnceOnFiveSkewedInstances(t *testing.T) 
 		clocks []*jobClock
 	)
 	fn, reader := jobBrief(t, &log), s.client()
-	for _, lag := range jobLags {
-		clock := &jobClock{tick: base.Add(-lag), every: jobEvery}
+	for range jobLags {
+		clock := &jobClock{tick: base, every: jobEvery}
 		jobRun(t, clock.job(t, s.client(), fn))
 		clocks = append(clocks, clock)
 	}
 	// The clocks wait for each tick to end. In real time a busy machine would
 	// stretch some runs, and the ticks behind them would rightly be skipped.
 	first := clocks[0].now().Add(jobEvery)
-	for range jobThousand {
-		for _, clock := range clocks {
-			clock.jump(jobEvery)
+	for n := range jobThousand {
+		for i, clock := range clocks {
+			if time.Duration(n)*jobEvery >= jobLags[i] { // it stands still until it is that far behind
+				clock.jump(jobEvery)
+			}
 		}
 		tick := clocks[0].now()
 		for limit := time.Now().Add(patience); ; time.Sleep(time.Millisecond) {
@@ -177,6 +179,7 @@ const jobCrowd = 10_000
 func jobCrowdTick(ctx context.Context, rb *redbaton.Client, running *sync.WaitGroup, work func(), failed func(time.Time, error)) (time.Duration, error) {
 	clock := newJobClock(time.Now().Truncate(time.Hour))
 	var ran sync.WaitGroup
+	var jobs []*rjob.Job
 	for i := range jobCrowd {
 		j, err := clock.newJob(rb, strconv.Itoa(i), func(context.Context, time.Time) error {
 			work()
@@ -186,7 +189,10 @@ func jobCrowdTick(ctx context.Context, rb *redbaton.Client, running *sync.WaitGr
 		if err != nil {
 			return 0, err
 		}
-		ran.Add(1)
+		jobs = append(jobs, j)
+	}
+	ran.Add(jobCrowd)
+	for _, j := range jobs {
 		running.Go(func() { _ = j.Run(ctx) }) // it returns ctx's error
 	}
 	clock.start()
@@ -225,7 +231,7 @@ var jobCarrier = defineRole("job-carrier", func(ctx context.Context, open func(.
 })
 
 func TestJobsByTheTenThousandCostNoGoroutinesAndNoCommandsBetweenTicks(t *testing.T) {
-	t.Parallel()
+	// Not in parallel: it takes all the CPU that there is.
 	s := ownServer(t)
 	p := s.process(jobCarrier)
 	for range jobCrowd / jobThousand {
@@ -246,6 +252,41 @@ func TestJobsByTheTenThousandCostNoGoroutinesAndNoCommandsBetweenTicks(t *testin
 		}
 		return nil
 	})
+}
+
+func TestJobsOnASilentShardDoNotHoldUpTheOthers(t *testing.T) {
+	// Not in parallel, for the same reason.
+	const crowd = 5000
+	s, tick := onCluster(t), jobTicks()
+	c, proxy := s.proxied()
+	onShard := func(tag string) *rjob.Job {
+		j, err := c.Job(tag, jobRarely, jobNothing)
+		must(t, err)
+		jobTick(t, j, tick(0)).want(t, true, nil)
+		return j
+	}
+	stuck, spared := onShard("{a}"), onShard("{b}")
+	primary, _ := shardOf(s, "{a}")
+	proxy.Blackhole(primary.Addr())
+
+	ctx, cancel := context.WithCancel(t.Context())
+	var started, ended sync.WaitGroup
+	defer ended.Wait()
+	defer cancel()
+	var gaveUp atomic.Bool
+	started.Add(crowd)
+	for range crowd {
+		ended.Go(func() {
+			started.Done()
+			_, _ = stuck.RunTick(ctx, tick(1)) // it tries for 30 s
+			gaveUp.Store(true)
+		})
+	}
+	started.Wait()
+	jobTick(t, spared, tick(1)).want(t, true, nil)
+	if gaveUp.Load() {
+		t.Error("a job on a healthy shard waited until those on the silent one gave up")
+	}
 }
 
 func BenchmarkTenThousandJobsOnOneTick(b *testing.B) {

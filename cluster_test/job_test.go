@@ -127,6 +127,7 @@ func TestJobFailureIsRecordedAndNeverRerun(t *testing.T) {
 	for want, fn := range map[string]func() error{
 		"the work failed": func() error { return errJobFailed },
 		"out of stock":    func() error { panic("out of stock") },
+		"nil pointer":     func() error { return (*os.PathError)(nil) },
 		"Goexit":          func() error { runtime.Goexit(); return nil },
 		"€€€":             func() error { return errors.New(strings.Repeat("€", 10_000)) },
 	} {

@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -57,6 +59,32 @@ func TestAnyNameWorksForALatch(t *testing.T) {
 			}
 			return nil
 		}))
+	})
+}
+
+func TestAnyNameWorksForJobsOnceAndLeaders(t *testing.T) {
+	t.Parallel()
+	onBoth(t, func(t *testing.T, s *site) {
+		c, tick := s.client(), jobTicks()(0)
+		var elected sync.WaitGroup
+		elected.Add(len(awkwardNames))
+		for _, name := range awkwardNames {
+			j, err := c.Job(name, jobRarely, jobNothing)
+			must(t, err)
+			for _, first := range []bool{true, false} {
+				jobTick(t, j, tick).want(t, first, nil)
+				jobResultOf(c.Once(t.Context(), name, time.Hour, noWork)).want(t, first, nil)
+			}
+		}
+		must(t, receive(t, spawn(func() error {
+			return inParallel(len(awkwardNames), func(i int) error {
+				return c.Lead(t.Context(), awkwardNames[i], func(context.Context) error {
+					elected.Done()
+					elected.Wait()
+					return nil
+				})
+			})
+		})))
 	})
 }
 

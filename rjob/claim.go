@@ -25,6 +25,7 @@ const (
 	maxAhead = time.Minute
 
 	minPause, maxPause = time.Millisecond, 250 * time.Millisecond
+	lastLook           = 32 * time.Second
 	maxErrorText       = 512
 )
 
@@ -39,9 +40,10 @@ type claim struct {
 
 	id            string
 	since, giveUp time.Time
-	pending       bool // a start was sent, and its outcome is unknown
-	seen          bool // the tick has started elsewhere
-	admitted      bool // it has a place among the client's claims
+	pending       bool   // a start was sent, and its outcome is unknown
+	seen          bool   // the tick has started elsewhere
+	unfinished    bool   // and has no outcome yet
+	leave         func() // gives up its place among the client's claims, before any of the user's code
 
 	ran       bool
 	result    error
@@ -79,42 +81,39 @@ func (c *claim) pursue(ctx context.Context) (ran bool, err error) {
 	if c.pending {
 		c.e.Post(lua.EndJob(c.key(), c.id, string(Missed), 0, "", c.next), engine.MaxTrouble)
 	}
-	if err != nil && ctx.Err() == nil && !errors.Is(err, hold.ErrClosed) && !c.tick.IsZero() && !c.seen {
+	if err != nil && ctx.Err() != nil && !errors.Is(err, ctx.Err()) {
+		err = engine.Interrupted(ctx, err) // a start is seen through whatever ctx does
+	}
+	stopped := ctx.Err() != nil || errors.Is(err, hold.ErrClosed)
+	if err != nil && (!stopped || c.pending) && !c.tick.IsZero() && !c.seen {
 		c.e.Telemetry.Ticks(ctx, missed, 1)
 		c.report(c.tick, fmt.Errorf("%w: %w", ErrMissed, err))
 	}
 	return c.ran, err
 }
 
+// linger looks now and then at a tick that another instance has marked as
+// started. If that one never hears so and stops, it gives the tick back.
+func (c *claim) linger(ctx context.Context, p *plan) (err error) {
+	for pause := maxPause; c.unfinished && !c.ran && pause <= lastLook && err == nil; pause *= 2 {
+		if !c.next.IsZero() && c.next.Sub(c.now()) <= pause {
+			break
+		}
+		if slept, _ := c.sleep(ctx, p, pause); !slept {
+			break
+		}
+		_, err = c.pursue(ctx)
+	}
+	return err
+}
+
 func (j *Job) key() string { return j.e.Key(recordSpace, j.name) }
 
 func (j *Job) lease() time.Duration { return min(provisional, j.e.Watchdog) }
 
-// admit waits for a place among the client's claims. Thousands that fall due
-// together would otherwise spend their provisional leases queueing for Redis.
-func (c *claim) admit(ctx context.Context) error {
-	select {
-	case c.e.Claims <- struct{}{}:
-		c.admitted = true
-		return nil
-	case <-ctx.Done():
-		return engine.Interrupted(ctx, nil)
-	case <-c.e.Closing():
-		return hold.ErrClosed
-	}
-}
-
-// leave gives up that place. It comes before any of the user's code.
-func (c *claim) leave() {
-	if c.admitted {
-		c.admitted = false
-		<-c.e.Claims
-	}
-}
-
 // step looks at the record once, and acts on it.
 func (c *claim) step(ctx context.Context) (done bool, err error) {
-	if err := c.admit(ctx); err != nil {
+	if c.leave, err = c.e.Admit(ctx, c.name, c.key()); err != nil {
 		return false, err
 	}
 	defer c.leave()
@@ -124,7 +123,7 @@ func (c *claim) step(ctx context.Context) (done bool, err error) {
 	}
 	record := reply.JobRecord()
 	running := record.Outcome == string(Running)
-	c.seen = record.Taken
+	c.seen, c.unfinished = record.Taken, record.Taken && running && record.Tick.Equal(c.tick)
 	switch ahead := c.tick.Sub(record.Now); {
 	case ahead > maxAhead:
 		return true, engine.Invalid("the tick is %v ahead of the server's clock; the limit is %v", ahead.Round(time.Second), maxAhead)
@@ -158,7 +157,8 @@ func (c *claim) step(ctx context.Context) (done bool, err error) {
 	c.leave()
 	c.e.Telemetry.Ticks(ctx, skipped, 1)
 	c.report(c.tick, ErrSkipped)
-	return true, nil
+	c.tick = time.Time{} // that run may have crashed, or may yet
+	return !c.scheduled || c.attempts == 1, nil
 }
 
 // start marks the tick as started, or else a crashed one, and runs that.
@@ -238,7 +238,10 @@ func (c *claim) run(ctx context.Context, h *engine.Held, tick time.Time) (err er
 		}
 	}()
 	err = errors.New("redbaton: a run called runtime.Goexit")
-	return c.fn(h.Guard(work), tick)
+	if err = c.fn(h.Guard(work), tick); err != nil {
+		_ = err.Error() // a nil pointer in an error panics here, in time to be recovered
+	}
+	return err
 }
 
 // workContext ends with the hold, at the timeout, or after ctx.

@@ -82,8 +82,8 @@ func WithOnError(fn func(tick time.Time, err error)) Option {
 // as after a crash, up to three runs in all. The function must then be safe to repeat.
 func WithRerun() Option { return func(j *Job) { j.attempts = rerunAttempts } }
 
-// WithCatchUp has [Job.Run] begin with the latest tick that no instance was there
-// for. A job that has never run has none.
+// WithCatchUp has [Job.Run] begin with the latest tick, if no instance has
+// started it. A job that has never run has none.
 func WithCatchUp() Option { return func(j *Job) { j.catchUp = true } }
 
 // WithClock replaces time.Now as the clock by which ticks fall due. It is for tests.
@@ -110,6 +110,9 @@ func New(e *engine.Engine, name, spec string, fn func(context.Context, time.Time
 	case j.grace < 0:
 		return nil, engine.Invalid("the grace period is %v; it must not be negative", j.grace)
 	}
+	// Times that have monotonic readings would hide a step of the wall clock.
+	clock := j.now
+	j.now = func() time.Time { return clock().Round(0) }
 	if err := j.Reschedule(spec); err != nil {
 		return nil, err
 	}

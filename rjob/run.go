@@ -60,7 +60,9 @@ func (j *Job) Run(ctx context.Context) error {
 			tick = j.latest(ctx, p, tick)
 		}
 		c := &claim{Job: j, tick: tick, next: p.Next(tick), scheduled: true}
-		_, err = c.pursue(ctx)
+		if _, err = c.pursue(ctx); err == nil {
+			err = c.linger(ctx, p)
+		}
 		if j.fatal(ctx, err) {
 			return err
 		}
@@ -113,16 +115,26 @@ func (j *Job) await(ctx context.Context, after time.Time) (p *plan, tick time.Ti
 		if sleep <= 0 {
 			return p, tick, slept, nil
 		}
-		select {
-		case <-time.After(sleep):
-			slept = true
-		case <-p.replaced:
-		case <-ctx.Done():
-		case <-j.e.Closing():
-			return nil, tick, false, hold.ErrClosed
+		whole, err := j.sleep(ctx, p, sleep)
+		if err != nil {
+			return nil, tick, false, err
 		}
+		slept = slept || whole
 	}
 	return nil, tick, false, engine.Interrupted(ctx, nil)
+}
+
+// sleep reports whether all of d passed, with p in force and ctx live.
+func (j *Job) sleep(ctx context.Context, p *plan, d time.Duration) (whole bool, err error) {
+	select {
+	case <-time.After(d):
+		return true, nil
+	case <-p.replaced:
+	case <-ctx.Done():
+	case <-j.e.Closing():
+		err = hold.ErrClosed
+	}
+	return false, err
 }
 
 // later returns since if that is between after and now, or else after.

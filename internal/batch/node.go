@@ -41,6 +41,7 @@ type node struct {
 	workers      []*worker
 	heard        mono.Time // of the last reply
 	broke        error     // of the last batch since then
+	silent       bool      // a batch has stalled since then
 	used         bool      // since the last inspection
 	inspector    *time.Timer
 }
@@ -138,7 +139,7 @@ func (n *node) work(w *worker) {
 		l.flights--
 		l.aloft -= taken
 		if f.heard {
-			n.heard, n.broke = mono.Now(), nil
+			n.heard, n.broke, n.silent = mono.Now(), nil, false
 		} else if f.broke != nil && !errors.Is(f.broke, context.Canceled) {
 			n.broke = f.broke
 		}
@@ -187,6 +188,7 @@ func (n *node) inspect() {
 	for _, w := range n.workers {
 		stalled = stalled || w.calls != nil && now.Sub(w.since) > stalledAfter
 	}
+	n.silent = n.silent || stalled
 	for _, w := range slices.Clone(n.workers) {
 		switch {
 		case w.idle && (closed || !n.used):

@@ -109,6 +109,14 @@ func (r *Router) IsCluster() bool { return r.cluster != nil }
 // the nodes are not known yet.
 func (r *Router) Primary(key string) *redis.Client { return r.route(slot.Of(key), key).rdb }
 
+// Silent reports whether the owner of key has let a batch stall, and answered none since.
+func (r *Router) Silent(key string) bool {
+	n := r.route(slot.Of(key), key)
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.silent
+}
+
 // EachPrimary calls fn for every primary, concurrently.
 func (r *Router) EachPrimary(ctx context.Context, fn func(context.Context, *redis.Client) error) error {
 	var err error

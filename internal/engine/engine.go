@@ -43,12 +43,12 @@ type Config struct {
 // An Engine is the state of one client.
 type Engine struct {
 	Config
-	// Claims has a place for each claim on a job's tick that may be under way.
-	Claims chan struct{}
-
 	router *batch.Router
 	hub    *pubsub.Hub
 	ids    identity
+
+	// Places for claims on ticks, and for those that need a silent primary.
+	claims, stuckClaims chan struct{}
 
 	closing chan struct{}
 	closed  chan struct{}
@@ -65,7 +65,8 @@ type Engine struct {
 // New returns an Engine. It does no I/O.
 func New(router *batch.Router, cfg Config) *Engine {
 	e := &Engine{
-		Config: cfg, Claims: make(chan struct{}, 256), router: router, turns: map[string]*turn{},
+		Config: cfg, router: router, turns: map[string]*turn{},
+		claims: make(chan struct{}, maxClaims), stuckClaims: make(chan struct{}, maxClaims),
 		closing: make(chan struct{}), closed: make(chan struct{}),
 	}
 	e.ids.init()
