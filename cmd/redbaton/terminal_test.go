@@ -3,8 +3,6 @@
 package main
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -14,7 +12,6 @@ import (
 	"github.com/creack/pty"
 
 	"github.com/redbaton/redbaton/hold"
-	"github.com/redbaton/redbaton/internal/testbed"
 )
 
 // A console is a program on a terminal of its own. All it shows is in stdout.
@@ -171,28 +168,24 @@ func TestPipelineStoppedForTheTerminalStopsTheCommandToo(t *testing.T) {
 func TestToolIsNotStoppedWhileItsCommandRunsOn(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
-		args string
-		sig  syscall.Signal
+		args   string
+		sig    syscall.Signal
+		status int
 	}{
-		"run TTOU":  {"run n", syscall.SIGTTOU},
-		"cron TSTP": {"cron n @every1s", syscall.SIGTSTP},
-		"cron TTIN": {"cron n @every1s", syscall.SIGTTIN},
-		"cron TTOU": {"cron n @every1s", syscall.SIGTTOU},
+		"run TTOU":  {"run n", syscall.SIGTTOU, 128 + 15},
+		"cron TSTP": {"cron --grace 0.1 n @every1s", syscall.SIGTSTP, 0},
+		"cron TTIN": {"cron --grace 0.1 n @every1s", syscall.SIGTTIN, 0},
+		"cron TTOU": {"cron --grace 0.1 n @every1s", syscall.SIGTTOU, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := onServer(t)
 			p := s.tool(sh(c.args, idle)...)
 			p.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // a session's first group is never stopped
 			s.must(p.Start())
-			pid := s.awaitPID()
+			s.awaitPID()
 			p.signal(c.sig)
-			s.must(syscall.Kill(pid, syscall.SIGKILL))
-			testbed.Eventually(t, func(context.Context) error {
-				if syscall.Kill(pid, 0) == nil {
-					return errors.New("the tool has not collected its command")
-				}
-				return nil
-			})
+			p.signal(syscall.SIGTERM) // which a stopped tool would not act on
+			p.exits(c.status)
 		})
 	}
 }
