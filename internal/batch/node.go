@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -51,6 +53,8 @@ type lane struct {
 	flights  int  // workers at it, including one that is starting
 	aloft    int  // calls that they carry
 	starting bool // a worker is on its way to take the queue
+
+	crowded atomic.Bool // the last batch had several calls
 }
 
 // A worker sends one batch at a time. It stays while the node is in use, since
@@ -121,12 +125,18 @@ func (n *node) work(w *worker) {
 	defer w.cancel()
 	var f flight
 	for l := range w.wake {
+		if l.crowded.Load() {
+			// The callers that the last batch woke are about to call again. Letting
+			// them run first makes for fewer and larger batches.
+			runtime.Gosched()
+		}
 		n.mu.Lock()
 		l.starting = false
 		taken := min(len(l.queue), maxBatch)
 		f.load(l.queue[:taken])
 		l.queue = slices.Delete(l.queue, 0, taken)
 		l.aloft += taken
+		l.crowded.Store(taken > 1)
 		w.calls, w.since = f.calls, mono.Now()
 		if l.ready() {
 			n.launch(l)
