@@ -11,12 +11,14 @@ each = @for m in $(MODULES); do echo "cd $$m && $(1)"; (cd $$m && $(1)) || exit;
 
 .PHONY: test test-docker soak build lint demo bench servers
 
+# The cluster tests run alone: a compiler beside them can starve a short lease.
 test: servers
 	@scripts/need cc
-	$(call each,go test -race -count=1 -parallel 16 ./...)
+	$(call each,go list ./... | grep -v /cluster_test | xargs go test -race -count=1 -parallel 16)
+	go test -race -count=1 -parallel 16 ./cluster_test
 
 test-docker: servers
-	REDBATON_TEST_BACKEND=docker go test -race -count=1 -parallel 8 -timeout 40m ./internal/testbed/containers/... ./cluster_test/...
+	REDBATON_TEST_BACKEND=docker go test -race -count=1 -p 1 -parallel 8 -timeout 40m ./internal/testbed/containers/... ./cluster_test/...
 
 soak: servers
 	go test ./cluster_test -run TestSoak -v -timeout 0 -args -soak=$(SOAK)
