@@ -17,6 +17,7 @@ import (
 	"github.com/redbaton/redbaton"
 	"github.com/redbaton/redbaton/hold"
 	"github.com/redbaton/redbaton/internal/testbed"
+	"github.com/redbaton/redbaton/internal/testbed/containers"
 )
 
 func TestDeployWithDefaults(t *testing.T) {
@@ -188,7 +189,7 @@ func TestDeployHidingWaitNamesTheWayOut(t *testing.T) {
 	for name, start := range map[string]func(*testing.T) string{
 		"with INFO and CONFIG": func(t *testing.T) string { return ownServer(t, hide).address() },
 		"with a replica": func(t *testing.T) string {
-			return testbed.Start(t, testbed.StartReplicated, hidingCommands(t, "wait", "waitaof")).Primary.Addr()
+			return testbed.Start(t, testbed.StartReplicated, hidingCommands(t, "wait", "waitaof"), containers.FromEnv()).Primary.Addr()
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

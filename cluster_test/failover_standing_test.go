@@ -93,6 +93,7 @@ func TestReplicaInAFullResyncIsWaitedFor(t *testing.T) {
 	ctx, s := t.Context(), scriptedCluster(t)
 	primary, replica := shardOf(s, struckName)
 	must(t, primary.Client().ConfigSet(ctx, "repl-diskless-sync-delay", "600").Err())
+	must(t, primary.Client().ConfigSet(ctx, "repl-backlog-size", "1mb").Err()) // less than the ballast
 	must(t, replica.CutReplication(ctx))
 	for range 64 {
 		must(t, primary.Client().Set(ctx, "{a}ballast", strings.Repeat("x", 64<<10), 0).Err())

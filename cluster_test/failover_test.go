@@ -346,7 +346,11 @@ func TestRoleSwapBehindOneAddressIsRiddenOut(t *testing.T) {
 
 			stats, err := r.Primary.Info(ctx, "errorstats")
 			must(t, err)
-			if stats["errorstat_READONLY"] == "" {
+			refusal := "errorstat_READONLY"
+			if !serverKnows(t, "spublish") { // Redis 6.2
+				refusal = "errorstat_ERR"
+			}
+			if stats[refusal] == "" {
 				t.Errorf("the old primary refused no write: %v", stats)
 			}
 		})

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/redbaton/redbaton"
 	"github.com/redbaton/redbaton/internal/testbed"
 )
@@ -41,12 +43,20 @@ func killSubscriptions(s *site, names ...string) {
 	awaitInbox(s, names...)
 	var old []string
 	for _, n := range s.cluster.Nodes() {
-		channels, err := n.Client().PubSubShardChannels(ctx, s.prefix+"*").Result()
+		channels, err := inboxesOn(ctx, s, n)
 		must(s.tb, err)
 		old = append(old, channels...)
 	}
 	must(s.tb, s.cluster.KillConnections(ctx, testbed.PubSub))
 	awaitInboxExcept(s, old, names)
+}
+
+func inboxesOn(ctx context.Context, s *site, n *testbed.Node) ([]string, error) {
+	channels, err := n.Client().PubSubShardChannels(ctx, s.prefix+"*").Result()
+	if redis.HasErrorPrefix(err, "Unknown subcommand") { // Redis 6.2
+		return n.Client().PubSubChannels(ctx, s.prefix+"*").Result()
+	}
+	return channels, err
 }
 
 func awaitInboxExcept(s *site, old, names []string) {
@@ -55,7 +65,7 @@ func awaitInboxExcept(s *site, old, names []string) {
 		key := s.prefix + "mutex:" + name
 		primary, _ := shardOf(s, key)
 		testbed.Eventually(s.tb, func(ctx context.Context) error {
-			channels, err := primary.Client().PubSubShardChannels(ctx, s.prefix+"*").Result()
+			channels, err := inboxesOn(ctx, s, primary)
 			queue := strings.Join(primary.Client().HVals(ctx, key).Val(), "\n")
 			if err == nil && !slices.ContainsFunc(channels, func(c string) bool { return strings.Contains(queue, c) && !slices.Contains(old, c) }) {
 				err = fmt.Errorf("the queue of %s names none of %q", name, channels)
@@ -170,6 +180,9 @@ func TestWaiterFollowsItsLockToAnotherNode(t *testing.T) {
 
 func TestWakeUpsStayInTheirShard(t *testing.T) {
 	t.Parallel()
+	if !serverKnows(t, "spublish") {
+		t.Skip("the server has no sharded pub/sub")
+	}
 	ctx, s := t.Context(), scriptedCluster(t)
 	primary, replica := shardOf(s, struckName)
 	a := s.client()

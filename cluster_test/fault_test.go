@@ -33,12 +33,20 @@ const (
 	childID, steadyID = 3, 4
 )
 
+// shareMachine is t.Parallel, except in containers. Their networking costs so much
+// CPU that two runs on a small machine would jam each other's queues.
+func shareMachine(t *testing.T) {
+	if !containers.Selected() {
+		t.Parallel()
+	}
+}
+
 func TestPromisesHoldUnderFaults(t *testing.T) {
-	t.Parallel()
+	shareMachine(t)
 	// Each part has a cluster of its own, and meets every client fault.
 	for part, servers := range slices.Collect(slices.Chunk(survivableFaults(), 4)) {
 		t.Run(strconv.Itoa(part), func(t *testing.T) {
-			t.Parallel()
+			shareMachine(t)
 			f := startFaults(t, max(*faultSeed, 1)+uint64(part), faultPause)
 			f.advanceTokens()
 			f.play(servers, func(rounds int) bool { return rounds < 4 })
@@ -48,7 +56,7 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 }
 
 func TestTokensRiseUnderFaultsThatBreakExclusion(t *testing.T) {
-	t.Parallel()
+	shareMachine(t)
 	f := startFaults(t, max(*faultSeed, 1), faultPause)
 	f.play(excludedFaults, func(rounds int) bool { return rounds < len(excludedFaults) })
 	f.checkTokens()
