@@ -134,6 +134,25 @@ func TestJobTickThatAStoppingClaimantGivesBackRunsElsewhere(t *testing.T) {
 	jobWantTicks(t, stopping.reported(rjob.ErrMissed), tick)
 }
 
+func TestJobDoesNotRepeatATickThatItSawStartWhenTheRecordIsLost(t *testing.T) {
+	t.Parallel()
+	var log jobLog
+	s, gate, tick := onServer(t), newJobGate(t), time.Now().Truncate(time.Hour)
+	jobSpawn(t, jobOn(t, s.client(), jobRarely, gate.run), tick.Add(-time.Hour))
+	receive(t, gate.entered)
+	c, proxy := s.proxied()
+	looks := tapRequests(proxy, func(r testbed.Request) bool { return r.Contains("job-record:") })
+	clock := newJobClock(tick.Add(-time.Hour))
+	jobRun(t, clock.job(t, c, log.run))
+	clock.start()
+	jobAwait(t, "a second look", func() bool { return looks.count() >= 2 })
+
+	must(t, s.server.Client().Del(t.Context(), s.prefix+"job:"+jobName, s.prefix+"job-record:"+jobName).Err())
+	clock.jump(time.Hour)
+	log.awaitRunAfter(t, tick.Add(-time.Second))
+	jobWantTicks(t, log.ticks(), tick)
+}
+
 func TestJobDoesNotBeginOnTheDregsOfItsProvisionalLease(t *testing.T) {
 	t.Parallel()
 	var left time.Duration

@@ -92,9 +92,10 @@ func (c *claim) pursue(ctx context.Context) (ran bool, err error) {
 	return c.ran, err
 }
 
-// linger looks now and then at a tick that another instance has marked as
-// started. If that one never hears so and stops, it gives the tick back.
-func (c *claim) linger(ctx context.Context, p *plan) (err error) {
+// attend pursues the tick, and looks again now and then if another instance has
+// marked it as started. If that one never hears so and stops, it gives it back.
+func (c *claim) attend(ctx context.Context, p *plan) error {
+	_, err := c.pursue(ctx)
 	for pause := maxPause; c.unfinished && !c.ran && pause <= lastLook && err == nil; pause *= 2 {
 		if !c.next.IsZero() && c.next.Sub(c.now()) <= pause {
 			break
@@ -123,11 +124,14 @@ func (c *claim) step(ctx context.Context) (done bool, err error) {
 	}
 	record := reply.JobRecord()
 	running := record.Outcome == string(Running)
-	c.seen, c.unfinished = record.Taken, record.Taken && running && record.Tick.Equal(c.tick)
+	latest := record.Tick.Equal(c.tick)
+	// A tick that was given back is still on record. Otherwise the record has been lost.
+	forgotten := c.seen && !record.Taken && !latest
+	c.seen, c.unfinished = record.Taken, record.Taken && running && latest
 	switch ahead := c.tick.Sub(record.Now); {
 	case ahead > maxAhead:
 		return true, engine.Invalid("the tick is %v ahead of the server's clock; the limit is %v", ahead.Round(time.Second), maxAhead)
-	case c.resuming && record.Tick.IsZero(), record.Taken && (!running || c.attempts == 1):
+	case forgotten, c.resuming && record.Tick.IsZero(), record.Taken && (!running || c.attempts == 1):
 		return true, nil
 	}
 
@@ -145,7 +149,7 @@ func (c *claim) step(ctx context.Context) (done bool, err error) {
 		return !c.scheduled || !c.now().Before(c.next), nil
 	case !running || record.Now.Sub(record.Started) < settle:
 		return false, nil
-	case record.Tick.Equal(c.tick):
+	case latest:
 		// This claim's own start, which it gave up on. The release is on its way.
 		return false, nil
 	}

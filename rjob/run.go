@@ -45,7 +45,7 @@ func (j *Job) Run(ctx context.Context) error {
 		if j.catchUp {
 			c.tick = p.Prev(after)
 		}
-		if _, err := c.pursue(ctx); j.fatal(ctx, err) {
+		if err := c.attend(ctx, p); j.fatal(ctx, err) {
 			return err
 		}
 		after = j.skipPast(ctx, p, after, c.busyUntil)
@@ -60,9 +60,7 @@ func (j *Job) Run(ctx context.Context) error {
 			tick = j.latest(ctx, p, tick)
 		}
 		c := &claim{Job: j, tick: tick, next: p.Next(tick), scheduled: true}
-		if _, err = c.pursue(ctx); err == nil {
-			err = c.linger(ctx, p)
-		}
+		err = c.attend(ctx, p)
 		if j.fatal(ctx, err) {
 			return err
 		}

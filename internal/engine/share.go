@@ -128,7 +128,7 @@ func (w *wait) reenter(s *share, o object, lease time.Duration) (nested bool, er
 // extend updates g, riding out trouble for as long as the wait allows.
 func (w *wait) extend(g *grant, lease time.Duration) error {
 	u := g.update(lease)
-	u.Deadline = min(u.Deadline, w.until)
+	u.Deadline, u.Patience = min(u.Deadline, w.until), w.patience()
 	return g.apply(w.ctx, u)
 }
 

@@ -46,15 +46,19 @@ func (e *Engine) newWait(ctx context.Context, d time.Duration) (wait, error) {
 	return wait{e: e, ctx: ctx, start: now, until: now.Add(d)}, e.enter()
 }
 
+func (w *wait) patience() time.Duration {
+	if w.until == w.start {
+		return tryPatience
+	}
+	return patience
+}
+
 // send runs cmd, riding out trouble for as long as the wait allows.
 func (w *wait) send(cmd lua.Command) (c *batch.Call, pending <-chan struct{}, err error) {
 	since := cmp.Or(w.troubled, w.asked)
-	c = batch.NewCall(cmd, w.until, patience)
-	switch w.until {
-	case mono.Never:
+	c = batch.NewCall(cmd, w.until, w.patience())
+	if w.until == mono.Never {
 		c.Deadline = since.Add(MaxTrouble)
-	case w.start:
-		c.Patience = tryPatience
 	}
 	if w.leads != nil {
 		c.Watcher = w.leads
