@@ -51,7 +51,7 @@ grace period; further signals are passed on to it.`,
 	f.Var(&s.timeout, "timeout", "end a run after this long (default no limit)")
 	f.Var(&s.grace, "grace", "time that a run gets to finish when redbaton is told to stop")
 	f.BoolVar(&s.rerun, "rerun", false, "run a tick again if its host crashes, up to three runs in all")
-	f.BoolVar(&s.catchUp, "catch-up", false, "begin with the latest tick that no host was there for")
+	f.BoolVar(&s.catchUp, "catch-up", false, "begin with the latest tick, if no host has started it")
 	return cmd
 }
 

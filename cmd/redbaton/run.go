@@ -194,7 +194,12 @@ func (r *runner) acquire(ctx context.Context, rb *redbaton.Client, name string, 
 			return nil, err
 		}
 		// A forced release during the wait would show only at the next renewal.
-		return held, (*holds)[0].Extend(ctx, r.watchdog.d)
+		// Re-entry asks Redis, and keeps to the wait.
+		_, again, err := rb.RWMutex(name).TryLock(first, left(), 0)
+		if err != nil {
+			return nil, err
+		}
+		return held, again.Release(ctx)
 	}
 	for {
 		last := left() == 0

@@ -52,7 +52,7 @@ func start(c *Command) (*group, error) {
 	var err error
 	g.pid, err = children().fork(c, attr, g.changes)
 	// This lets a background process take the terminal back. It comes after the
-	// fork, since the command would inherit it.
+	// fork, since an interactive command must not inherit it.
 	signal.Ignore(syscall.SIGTTOU)
 	if err != nil {
 		g.tty.close(false)

@@ -111,7 +111,7 @@ func (c Command) Run(ctx context.Context) (status int, err error) {
 			passed = append(passed, sig)
 			g.signal(sig.(syscall.Signal))
 		case sig := <-control:
-			if resume = sig == syscall.SIGCONT; !resume {
+			if resume = sig == syscall.SIGCONT; !resume && sig != syscall.SIGTTOU {
 				g.suspend(os.Getpid())
 			}
 		}
