@@ -23,8 +23,9 @@ const (
 // needs no set-up, has no state of its own, and is safe for concurrent use.
 // Everyone must give it the same count.
 //
-// A latch is used once. It expires an hour after the last count-down or wait,
-// and the name then starts afresh. Until then an open latch lets waiters through.
+// A latch is used once. It expires an hour after the last count-down, or wait
+// while it is closed, and the name then starts afresh. Until then an open latch
+// lets waiters through.
 type Latch struct {
 	e     *engine.Engine
 	name  string
@@ -35,8 +36,8 @@ type Latch struct {
 // An Option changes a [Latch].
 type Option func(*Latch)
 
-// WithTTL sets how long the latch outlasts its last count-down or wait: at
-// least two seconds, and by default an hour.
+// WithTTL sets how long the latch lasts once it is left alone: at least two
+// seconds, and by default an hour.
 func WithTTL(d time.Duration) Option { return func(l *Latch) { l.ttl = d } }
 
 // New is for package redbaton.
