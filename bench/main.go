@@ -1,7 +1,7 @@
 // Bench measures redbaton beside other Redis locks for Go, on a cluster that it
 // starts on loopback, and prints each result beside its target.
 //
-//	go run . -out results                        # everything, in about 8 minutes
+//	go run . -out results                        # everything, in about 10 minutes
 //	go run . -rows '^many' -contenders 'baton|AutoPipeline'
 //	go run . -rows '^many$' -contenders '^redbaton$' -cpuprofile cpu.prof
 //
@@ -90,7 +90,8 @@ func run(ctx context.Context, args []string, out, progress io.Writer) (err error
 
 	b := newBench(cfg, progress)
 	defer func() { err = errors.Join(err, b.close()) }()
-	for _, part := range []func(context.Context) error{b.compare, b.manyHolds, b.manyWaiters, b.timeFeatures} {
+	// The heap is measured first: closed clients linger in it, and would be freed meanwhile.
+	for _, part := range []func(context.Context) error{b.manyHolds, b.compare, b.manyWaiters, b.timeFeatures} {
 		if err := part(ctx); err != nil {
 			return err
 		}
