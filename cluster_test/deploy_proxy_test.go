@@ -32,7 +32,8 @@ func startNutcracker(t *testing.T, servers ...string) string {
 	file := filepath.Join(t.TempDir(), "nutcracker.yml")
 	must(t, os.WriteFile(file, []byte(config), 0o600))
 
-	cmd := exec.CommandContext(t.Context(), "nutcracker", "-c", file, "-a", "127.0.0.1", "-s", strconv.Itoa(ports[1].Number), "-v", "3")
+	cmd := exec.CommandContext(t.Context(), "nutcracker", "-c", file, "-a", "127.0.0.1", "-s", strconv.Itoa(ports[1].Number), "-v", "3",
+		"-o", "/dev/stderr") // Debian's default is in a folder that only installing makes
 	cmd.Stderr = t.Output()
 	must(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Wait() }) // it was killed

@@ -209,7 +209,9 @@ func TestTwemproxy(t *testing.T) {
 	n := testbed.Start(t, testbed.StartServer, testbed.WithPassword("s3cr3t"))
 	port, stats := reservePort(t), reservePort(t)
 	conf := fmt.Sprintf("pool:\n  listen: %s\n  redis: true\n  redis_auth: s3cr3t\n  servers:\n   - %s:1\n", port.Addr(), n.Addr())
-	cmd := exec.CommandContext(t.Context(), "nutcracker", "-c", writeFile(t, []byte(conf)), "-a", "127.0.0.1", "-s", fmt.Sprint(stats.Number))
+	cmd := exec.CommandContext(t.Context(), "nutcracker", "-c", writeFile(t, []byte(conf)), "-a", "127.0.0.1", "-s", fmt.Sprint(stats.Number),
+		"-o", "/dev/stderr")
+	cmd.Stderr = t.Output()
 	must(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Wait() })
 	addr := "redis://:s3cr3t@" + port.Addr()
