@@ -157,6 +157,37 @@ func TestReleaseBeforeTheSubscriptionIsNotMissed(t *testing.T) {
 	}, mutexHolds)
 }
 
+func TestMessageThatOvertakesTheRefusalIsNotMissed(t *testing.T) {
+	tryOnCluster(t, func(x *trial) {
+		c, proxy := x.proxied(redbaton.WithWatchdog(endless))
+		// A wait for another name in the slot keeps the inbox open.
+		neighbour := "{" + x.key() + "}"
+		blocker := x.take(x.open(x.peer, neighbour))
+		other := x.ask(x.ctx, x.open(c, neighbour))
+		x.listening(strings.TrimSuffix(x.key(), theName)+neighbour, 1)
+
+		x.promptly(func() time.Duration {
+			theirs, asks, asked := x.take(x.rival()), x.sends(anAcquire), false
+			refusal := proxy.HoldRequest(func(r testbed.Request) bool {
+				asked = asked || asks(r)
+				return asked && r.Is("wait")
+			})
+			call := x.ask(x.ctx, x.of(c))
+			x.listening(x.key(), 1)
+			messages := proxy.Stats().Messages
+			x.release(theirs)
+			x.until("the message has come", func() bool { return proxy.Stats().Messages > messages })
+			start := time.Now()
+			must(x, refusal.Deliver(x.ctx))
+			defer x.release(x.granted(call))
+			return time.Since(start)
+		})
+		x.release(blocker)
+		x.release(x.granted(other))
+		x.clean()
+	}, mutexHolds, writeHolds)
+}
+
 func TestWaitersKeepTheirOrderThroughALongHold(t *testing.T) {
 	tryOn(t, func(x *trial) {
 		a := x.take(x.rival())

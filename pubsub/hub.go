@@ -10,6 +10,7 @@ package pubsub
 
 import (
 	"context"
+	"hash/maphash"
 	"log/slog"
 	"strconv"
 	"sync"
@@ -35,21 +36,42 @@ type Hub struct {
 	serial    int
 	listeners map[*redis.Client]*listener
 	waiters   map[string]map[*Waiter]struct{} // by topic
+
+	// The newest hint, the newest for all topics, and the newest for each group of topics.
+	mark, general Mark
+	topical       [256]Mark
+	seed          maphash.Seed
 }
 
 // NewHub returns a Hub whose inboxes start with prefix. It does no I/O.
 func NewHub(prefix string, cluster bool, log *slog.Logger) *Hub {
 	h := &Hub{
-		prefix: prefix, sharded: cluster, log: log,
+		prefix: prefix, sharded: cluster, log: log, seed: maphash.MakeSeed(),
 		listeners: map[*redis.Client]*listener{}, waiters: map[string]map[*Waiter]struct{}{},
 	}
 	h.ctx, h.stop = context.WithCancel(context.Background())
 	return h
 }
 
-// Active reports whether any connection is open. If none is, a first attempt
-// has no inbox to name and need not join.
+// Active reports whether any connection is open.
 func (h *Hub) Active() bool { return h.active.Load() > 0 }
+
+// A Mark counts hints, so that a caller who joins late can learn of one that it
+// may have missed.
+type Mark uint64
+
+// Peek is [Waiter.Inbox] for a first attempt. Most are granted, so it neither
+// subscribes nor needs a Waiter. Pass the mark to [Hub.Join].
+func (h *Hub) Peek(node *redis.Client) (inbox string, mark Mark) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if l := h.listeners[node]; l != nil && l.retry.IsZero() {
+		if sub := l.channels[l.inbox]; sub != nil && sub.confirmed {
+			return l.address, h.mark
+		}
+	}
+	return "", 0
+}
 
 // Close ends all subscriptions. The function that it returns waits for that.
 func (h *Hub) Close() (wait func()) {
@@ -70,8 +92,9 @@ type Waiter struct {
 }
 
 // Join returns a Waiter for the messages in an inbox whose text is topic, or
-// for any message on the channel of that name.
-func (h *Hub) Join(topic string) *Waiter {
+// for any message on the channel of that name. Unless since is 0, it is woken at
+// once if such a hint may have come after that mark.
+func (h *Hub) Join(topic string, since Mark) *Waiter {
 	w := &Waiter{C: make(chan struct{}, 1), hub: h, topic: topic}
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -79,8 +102,13 @@ func (h *Hub) Join(topic string) *Waiter {
 		h.waiters[topic] = map[*Waiter]struct{}{}
 	}
 	h.waiters[topic][w] = struct{}{}
+	if since != 0 && since < max(h.general, *h.newest(topic)) {
+		w.wake()
+	}
 	return w
 }
+
+func (h *Hub) newest(topic string) *Mark { return &h.topical[uint8(maphash.String(h.seed, topic))] }
 
 // Leave ends the wait.
 func (w *Waiter) Leave() {
@@ -93,21 +121,18 @@ func (w *Waiter) Leave() {
 }
 
 // Inbox returns the address of the inbox on node, in the form that scripts
-// take, or "" if there is none yet. With open, it subscribes if need be and
-// keeps the subscription for a few seconds. The node must own key. The waiter is
-// woken when the answer changes.
-func (w *Waiter) Inbox(node *redis.Client, key string, open bool) string {
+// take, or "" if there is none yet. It subscribes if need be, and keeps the
+// subscription for a few seconds. The node must own key. The waiter is woken
+// when the answer changes.
+func (w *Waiter) Inbox(node *redis.Client, key string) string {
 	h := w.hub
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	l := w.listener(node, open)
+	l := w.listener(node)
 	if l == nil {
 		return ""
 	}
 	if l.inbox.name == "" {
-		if !open {
-			return ""
-		}
 		// A node takes subscriptions only in its own slots.
 		h.serial++
 		l.inbox = channel{h.prefix + strconv.Itoa(h.serial) + slot.Tag(slot.Of(key)), h.sharded}
@@ -116,7 +141,7 @@ func (w *Waiter) Inbox(node *redis.Client, key string, open bool) string {
 			l.address = "s" + l.inbox.name
 		}
 	}
-	if !l.want(l.inbox, open) {
+	if !l.want(l.inbox) {
 		return ""
 	}
 	return l.address
@@ -129,12 +154,12 @@ func (w *Waiter) Listen(node *redis.Client) bool {
 	h := w.hub
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	l := w.listener(node, true)
+	l := w.listener(node)
 	if l == nil {
 		return false
 	}
-	classic := l.want(channel{w.topic, false}, true)
-	return (!h.sharded || l.want(channel{w.topic, true}, true)) && classic
+	classic := l.want(channel{w.topic, false})
+	return (!h.sharded || l.want(channel{w.topic, true})) && classic
 }
 
 func (w *Waiter) wake() {
@@ -146,12 +171,16 @@ func (w *Waiter) wake() {
 
 // wakeTopic and wakeNode need h.mu.
 func (h *Hub) wakeTopic(topic string) {
+	h.mark++
+	*h.newest(topic) = h.mark
 	for w := range h.waiters[topic] {
 		w.wake()
 	}
 }
 
 func (h *Hub) wakeNode(node *redis.Client) {
+	h.mark++
+	h.general = h.mark
 	for _, waiters := range h.waiters {
 		for w := range waiters {
 			if w.node == node {

@@ -53,14 +53,14 @@ type listener struct {
 }
 
 // listener returns the working listener on node, if any. It needs hub.mu.
-func (w *Waiter) listener(node *redis.Client, open bool) *listener {
+func (w *Waiter) listener(node *redis.Client) *listener {
 	h := w.hub
 	w.node = node
 	old := h.listeners[node]
 	if old != nil && old.retry.IsZero() {
 		return old
 	}
-	if !open || node == nil || h.ctx.Err() != nil || old != nil && time.Now().Before(old.retry) {
+	if node == nil || h.ctx.Err() != nil || old != nil && time.Now().Before(old.retry) {
 		return nil
 	}
 	l := &listener{hub: h, node: node, nudge: make(chan struct{}, 1), channels: map[channel]*subscription{}, heard: time.Now()}
@@ -75,11 +75,8 @@ func (w *Waiter) listener(node *redis.Client, open bool) *listener {
 }
 
 // want reports whether ch is confirmed. It needs hub.mu.
-func (l *listener) want(ch channel, open bool) bool {
+func (l *listener) want(ch channel) bool {
 	sub := l.channels[ch]
-	if !open {
-		return sub != nil && sub.confirmed
-	}
 	if sub == nil {
 		sub = &subscription{}
 		l.channels[ch], l.unsent = sub, append(l.unsent, ch)

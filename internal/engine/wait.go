@@ -95,10 +95,10 @@ func (w *wait) poll(key, topic, channel string, ask func(inbox string, last bool
 		}
 	}()
 	var inbox string
+	var mark pubsub.Mark
 	if w.until > w.start && channel == "" && e.hub.Active() {
-		// Joining comes first, or the message could overtake the reply.
-		waiter = e.hub.Join(topic)
-		inbox = waiter.Inbox(e.router.Primary(key), key, false)
+		// The message may overtake the reply, hence the mark.
+		inbox, mark = e.hub.Peek(e.router.Primary(key))
 	}
 
 	listening, backoff := false, minPoll
@@ -113,10 +113,8 @@ func (w *wait) poll(key, topic, channel string, ask func(inbox string, last bool
 			continue
 		case last:
 			return hold.ErrNotAcquired
-		case waiter == nil && channel != "":
-			waiter = e.hub.Join(channel)
 		case waiter == nil:
-			waiter = e.hub.Join(topic)
+			waiter = e.hub.Join(cmp.Or(channel, topic), mark)
 		}
 
 		// A release may have come before the waiter could hear of it.
@@ -125,7 +123,7 @@ func (w *wait) poll(key, topic, channel string, ask func(inbox string, last bool
 			now := waiter.Listen(e.router.Primary(channel))
 			fresh, listening = now && !listening, now
 		} else {
-			now := waiter.Inbox(e.router.Primary(key), key, true)
+			now := waiter.Inbox(e.router.Primary(key), key)
 			fresh, listening, inbox = now != "" && now != inbox, now != "", now
 		}
 		if fresh {
@@ -145,7 +143,7 @@ func (w *wait) poll(key, topic, channel string, ask func(inbox string, last bool
 			return err
 		}
 		if channel == "" {
-			inbox = waiter.Inbox(e.router.Primary(key), key, true)
+			inbox = waiter.Inbox(e.router.Primary(key), key)
 		}
 	}
 }
