@@ -189,6 +189,26 @@ func TestWatchdogOutlastsItsLease(t *testing.T) {
 	})
 }
 
+// Holds with nothing due within a second get their timers later, in groups.
+func TestEveryHoldOfAStreamIsRenewedOrExpires(t *testing.T) {
+	tryOnCluster(t, func(x *trial) {
+		c := x.client(redbaton.WithWatchdog(2 * trialLease))
+		var watched, fixed []acquired
+		for i, start := 0, time.Now(); time.Since(start) < trialLease/4; i++ {
+			short := x.take(c.Mutex("short"))
+			watched = append(watched, x.take(c.Mutex(fmt.Sprint("watched", i))))
+			x.release(short)
+			fixed = append(fixed, x.takeVia(x.ctx, c.Mutex(fmt.Sprint("fixed", i)), 5*trialLease/2))
+		}
+		for _, a := range fixed {
+			x.ends(a.ctx, redbaton.ErrLost)
+		}
+		x.live(watched...)
+		x.release(watched...)
+		x.drains()
+	}, mutexHolds)
+}
+
 func TestExtendLengthensAndNeverShortens(t *testing.T) {
 	tryAll(t, func(x *trial) {
 		l := x.mine(trialLease)

@@ -58,7 +58,8 @@ type Engine struct {
 	warned  atomic.Int64
 
 	mu     sync.Mutex
-	grants *grant // a list, which costs a hold less memory than a map
+	grants *grant // newest first; a list costs a hold less memory than a map
+	young  bool   // startTimers is due
 	turns  map[string]*turn
 }
 
@@ -147,6 +148,10 @@ func (e *Engine) register(g *grant) {
 		g.next.prev = g
 	}
 	e.grants = g
+	if !e.young {
+		e.young = true
+		time.AfterFunc(youth, e.startTimers)
+	}
 }
 
 // unregister leaves it to the caller to end the grant's share of e.work.

@@ -15,6 +15,10 @@ import (
 	"github.com/redbaton/redbaton/lua"
 )
 
+// Most holds are short, so a grant with nothing due soon gets its timer only if
+// it is still there after about this long.
+const youth = 100 * time.Millisecond
+
 var (
 	errExpired = fmt.Errorf("%w: its lease ran out", hold.ErrLost)
 	errGone    = fmt.Errorf("%w: Redis no longer has it", hold.ErrLost)
@@ -43,7 +47,7 @@ type grant struct {
 
 	// Guarded by e.mu.
 	prev, next *grant
-	turn       *turn
+	turn       atomic.Pointer[turn] // set under e.mu, which most releases can then skip
 
 	mu       sync.Mutex
 	stack    []*share // in order of entry
@@ -58,8 +62,9 @@ type grant struct {
 	weight   int32
 	limit    int32
 	echoing  atomic.Bool
-	writers  int32 // shares that are not shared
-	watchers int32 // shares that want renewal
+	aged     atomic.Bool // seen by [Engine.startTimers]
+	writers  int32       // shares that are not shared
+	watchers int32       // shares that want renewal
 	renewing bool
 	sole     bool // alone in the hash, when last heard
 	unsure   bool // an attempt to acquire went unanswered, and may yet arrive
@@ -79,6 +84,9 @@ func (e *Engine) newGrant(s *share, o object, owner string, claim lua.Claim, lea
 	defer g.mu.Unlock()
 	e.register(g)
 	g.push(s)
+	if s.period == 0 {
+		g.arm() // push sees to that only for renewals
+	}
 }
 
 func (g *grant) until() mono.Time { return mono.Time(g.trust.Load()) }
@@ -106,10 +114,26 @@ func (g *grant) due() mono.Time {
 func (g *grant) arm() {
 	switch d := min(g.due(), g.until()).Left(); {
 	case g.ended != nil:
-	case g.timer == nil:
-		g.timer = time.AfterFunc(d, g.tick)
-	default:
+	case g.timer != nil:
 		g.timer.Reset(d)
+	case g.aged.Load() || d < 10*youth:
+		g.timer = time.AfterFunc(d, g.tick)
+	}
+}
+
+// startTimers arms the grants that have come since it last ran.
+func (e *Engine) startTimers() {
+	var young []*grant
+	e.mu.Lock()
+	e.young = false
+	for g := e.grants; g != nil && !g.aged.Swap(true); g = g.next {
+		young = append(young, g)
+	}
+	e.mu.Unlock()
+	for _, g := range young {
+		g.mu.Lock()
+		g.arm()
+		g.mu.Unlock()
 	}
 }
 
@@ -221,7 +245,9 @@ func (g *grant) end(cause error) bool {
 	}
 	g.ended = cause
 	g.trust.Store(0)
-	g.timer.Stop()
+	if g.timer != nil {
+		g.timer.Stop()
+	}
 	g.e.unregister(g)
 	return true
 }

@@ -49,7 +49,7 @@ func (g *grant) watch(s *share, period time.Duration) {
 		g.renewAt = min(g.renewAt, mono.Now().Add(renewAfter(period)))
 	}
 	// A timer that fires early only sets itself again.
-	if period > 0 || g.timer == nil {
+	if period > 0 {
 		g.arm()
 	}
 }
@@ -156,7 +156,7 @@ func (w *wait) enter(s, via *share) error {
 	me := &entrant{s, make(chan struct{})}
 	g.entrants[via] = append(g.entrants[via], me)
 	g.mu.Unlock()
-	warning := time.AfterFunc(w.e.suspicious(), func() { w.e.warnSelf(g.object) })
+	warning := time.AfterFunc(w.e.suspicious(), func() { g.e.warnSelf(g.object) })
 	woken, err := w.e.pause(w.ctx, me.ready, at(w.until))
 	warning.Stop()
 	g.mu.Lock()

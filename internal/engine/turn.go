@@ -2,6 +2,7 @@ package engine
 
 import (
 	"container/list"
+	"sync"
 	"time"
 
 	"github.com/redbaton/redbaton/internal/mono"
@@ -40,6 +41,8 @@ type turn struct {
 	// Only the leader touches it.
 	ticket lua.Ticket
 }
+
+var spareTurns = sync.Pool{New: func() any { return new(turn) }}
 
 // A local is a goroutine in a turn's queue.
 type local struct {
@@ -132,7 +135,8 @@ func (e *Engine) queue(key string, watchdog bool) (*turn, *list.Element) {
 	t := e.turns[key]
 	switch {
 	case t == nil:
-		t = &turn{e: e, key: key}
+		t, _ = spareTurns.Get().(*turn)
+		t.e, t.key = e, key
 		e.turns[key] = t
 		return t, nil
 	case t.ends != 0 && t.next() == nil && mono.Now() >= t.ends:
@@ -159,10 +163,15 @@ func (e *Engine) lead(t *turn, g *grant, passable bool, troubled mono.Time) {
 	}
 	t.ticket = lua.NewTicket
 	if !g.redisson() && (!passable || t.next() == nil) {
-		e.advance(t) // nobody to pass to, so the hold need not carry a turn
+		e.advance(t)          // nobody to pass to, so the hold need not carry a turn
+		if t.waiters == nil { // nor has any other goroutine seen it
+			*t = turn{}
+			spareTurns.Put(t)
+		}
 		return
 	}
-	g.turn, t.grant, t.ends = t, g, mono.Now()
+	g.turn.Store(t)
+	t.grant, t.ends = g, mono.Now()
 	if passable {
 		t.ends, t.left = t.ends.Add(turnTime), turnGrants-1
 	}
@@ -176,10 +185,13 @@ func (e *Engine) lead(t *turn, g *grant, passable bool, troubled mono.Time) {
 
 // pass gives g, which has no shares left, to the next goroutine if it may.
 func (e *Engine) pass(g *grant) bool {
+	t := g.turn.Load()
+	if t == nil {
+		return false
+	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	t := g.turn
-	if t == nil || t.grant != g || t.left == 0 {
+	if t.grant != g || t.left == 0 {
 		return false
 	}
 	l := t.next()
@@ -194,12 +206,14 @@ func (e *Engine) pass(g *grant) bool {
 
 // endTurn lets the next goroutine lead, after a pause if one is given.
 func (e *Engine) endTurn(g *grant, pause time.Duration) {
+	t := g.turn.Swap(nil)
+	if t == nil {
+		return
+	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	t := g.turn
-	g.turn = nil
 	switch {
-	case t == nil || t.grant != g:
+	case t.grant != g:
 	case pause > 0:
 		t.reset()
 		t.ends = mono.Now().Add(pause)
