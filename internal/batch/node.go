@@ -8,7 +8,6 @@ import (
 	"runtime"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -24,6 +23,8 @@ const (
 	inspectEvery = 50 * time.Millisecond
 	// A batch that takes this long may be on a primary that is gone.
 	stalledAfter = 150 * time.Millisecond
+	// In a busy process a yield is slow, and the queue may never stop growing.
+	gatherFor = time.Millisecond
 
 	maxBatch   = 512
 	maxFlights = 16 // for each lane
@@ -53,8 +54,7 @@ type lane struct {
 	flights  int  // workers at it, including one that is starting
 	aloft    int  // calls that they carry
 	starting bool // a worker is on its way to take the queue
-
-	crowded atomic.Bool // the last batch had several calls
+	crowded  bool // the last batch had several calls
 }
 
 // A worker sends one batch at a time. It stays while the node is in use, since
@@ -125,18 +125,16 @@ func (n *node) work(w *worker) {
 	defer w.cancel()
 	var f flight
 	for l := range w.wake {
-		if l.crowded.Load() {
-			// The callers that the last batch woke are about to call again. Letting
-			// them run first makes for fewer and larger batches.
-			runtime.Gosched()
-		}
 		n.mu.Lock()
+		if l.crowded {
+			n.gather(l)
+		}
 		l.starting = false
 		taken := min(len(l.queue), maxBatch)
 		f.load(l.queue[:taken])
 		l.queue = slices.Delete(l.queue, 0, taken)
 		l.aloft += taken
-		l.crowded.Store(taken > 1)
+		l.crowded = taken > 1
 		w.calls, w.since = f.calls, mono.Now()
 		if l.ready() {
 			n.launch(l)
@@ -167,6 +165,18 @@ func (n *node) work(w *worker) {
 		if !abandoned {
 			f.land(n)
 		}
+	}
+}
+
+// gather lets the callers that the last batch woke call again, which makes for
+// fewer and larger batches. It needs n.mu, and lets go of it meanwhile.
+func (n *node) gather(l *lane) {
+	until := mono.Now().Add(gatherFor)
+	for seen := 0; seen < len(l.queue) && len(l.queue) < maxBatch && mono.Now() < until; {
+		seen = len(l.queue)
+		n.mu.Unlock()
+		runtime.Gosched()
+		n.mu.Lock()
 	}
 }
 

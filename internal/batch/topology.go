@@ -7,7 +7,7 @@ import (
 	"net"
 	"slices"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -19,23 +19,12 @@ import (
 const refreshEvery = 100 * time.Millisecond
 
 // A table has the owner of each slot, or nil where go-redis is to be asked.
-type table struct {
-	mu     sync.RWMutex
-	owners [slot.Count]*node
-}
-
-func (t *table) get(s int) *node {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	return t.owners[s]
-}
+type table [slot.Count]atomic.Pointer[node]
 
 func (t *table) set(first, last int, n *node) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	for s := max(first, 0); s <= min(last, slot.Count-1); s++ {
-		if t.owners[s] != n {
-			t.owners[s] = n
+		if t[s].Load() != n {
+			t[s].Store(n)
 		}
 	}
 }
@@ -45,7 +34,7 @@ func (r *Router) route(s int, key string) *node {
 	if !r.known.Load() {
 		return r.first
 	}
-	if n := r.slots.get(s); n != nil {
+	if n := r.slots[s].Load(); n != nil {
 		return n
 	}
 	if key == "" {
