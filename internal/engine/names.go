@@ -1,15 +1,13 @@
 package engine
 
 import (
-	"encoding/base32"
+	"crypto/rand"
 	"fmt"
 	"os"
 	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
-
-	"github.com/google/uuid"
 
 	"github.com/redbaton/redbaton/hold"
 )
@@ -101,8 +99,8 @@ type identity struct {
 }
 
 func (id *identity) init() {
-	random := uuid.New()
-	id.client = strings.ToLower(base32.HexEncoding.WithPadding(base32.NoPadding).EncodeToString(random[:]))
+	// 70 random bits. Redis stores a field of over 64 bytes in a dearer form.
+	id.client = strings.ToLower(rand.Text()[:14])
 	host, _ := os.Hostname() // it only informs, so it may be empty
 	id.process = "." + strconv.Itoa(os.Getpid()) + "@" + strings.Map(func(r rune) rune {
 		if r <= ' ' || r > '~' {

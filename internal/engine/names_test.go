@@ -24,6 +24,25 @@ func TestOwnerIDTellsWhoAndWhen(t *testing.T) {
 	}
 }
 
+func TestOwnerIDOfAPodFitsRedisCompactHash(t *testing.T) {
+	var e Engine
+	e.ids.init()
+	e.ids.process = ".1@checkout-service-7d9f8b6c5-x2k4q"
+	e.ids.serial.Store(50_000_000)
+	if id := e.NewOwner(); len(id) > 64 {
+		t.Errorf("%q has %d bytes, and hash-max-listpack-value is 64", id, len(id))
+	}
+}
+
+func TestClientPartOfAnOwnerIDMayHaveAnyLength(t *testing.T) {
+	want := Origin{"web-1", 2993, time.UnixMilli(36)}
+	for _, client := range []string{"ud4qpm2bi75hvc", "ud08pm2bi15hvc0lecesfbdces"} {
+		if got, ok := ParseOwner(client + ".10.2f.2993@web-1"); !ok || got != want {
+			t.Errorf("with %s: got %+v, %v", client, got, ok)
+		}
+	}
+}
+
 func FuzzParseOwner(f *testing.F) {
 	f.Add("ud08pm2bi15hvc0lecesfbdces.myepuv8h.2f.29@host.example")
 	f.Add("8743c9c0-0795-4907-87fd-6c719a6b4586:1") // Redisson's
