@@ -37,10 +37,10 @@ type Hub struct {
 	listeners map[*redis.Client]*listener
 	waiters   map[string]map[*Waiter]struct{} // by topic
 
-	// The newest hint, the newest for all topics, and the newest for each group of topics.
-	mark, general Mark
-	topical       [256]Mark
-	seed          maphash.Seed
+	mark    Mark      // of the newest hint
+	general Mark      // of the newest that was for all waiters on a node
+	topical [256]Mark // of the newest for a topic, by its hash
+	seed    maphash.Seed
 }
 
 // NewHub returns a Hub whose inboxes start with prefix. It does no I/O.
@@ -57,7 +57,7 @@ func NewHub(prefix string, cluster bool, log *slog.Logger) *Hub {
 func (h *Hub) Active() bool { return h.active.Load() > 0 }
 
 // A Mark counts hints, so that a caller who joins late can learn of one that it
-// may have missed.
+// may have missed. The confirmation of an inbox is a hint, so 0 can mean none.
 type Mark uint64
 
 // Peek is [Waiter.Inbox] for a first attempt. Most are granted, so it neither
@@ -108,7 +108,10 @@ func (h *Hub) Join(topic string, since Mark) *Waiter {
 	return w
 }
 
-func (h *Hub) newest(topic string) *Mark { return &h.topical[uint8(maphash.String(h.seed, topic))] }
+// newest needs h.mu. Topics that share a place cost each other a needless request.
+func (h *Hub) newest(topic string) *Mark {
+	return &h.topical[maphash.String(h.seed, topic)%uint64(len(h.topical))]
+}
 
 // Leave ends the wait.
 func (w *Waiter) Leave() {

@@ -23,7 +23,7 @@ const (
 	inspectEvery = 50 * time.Millisecond
 	// A batch that takes this long may be on a primary that is gone.
 	stalledAfter = 150 * time.Millisecond
-	// In a busy process a yield is slow, and the queue may never stop growing.
+	// After this long a batch yields no more, though its queue may still be growing.
 	gatherFor = time.Millisecond
 
 	maxBatch   = 512

@@ -15,9 +15,9 @@ import (
 	"github.com/redbaton/redbaton/lua"
 )
 
-// Most holds are short, so a grant with nothing due soon gets its timer only if
-// it is still there after about this long.
-const youth = 100 * time.Millisecond
+// Most holds are short. A grant with nothing due soon gets its timer only if it
+// is still there after its youth, and the gap allows for that being late.
+const youth, soon = 100 * time.Millisecond, time.Second
 
 var (
 	errExpired = fmt.Errorf("%w: its lease ran out", hold.ErrLost)
@@ -45,9 +45,10 @@ type grant struct {
 	owner string
 	trust atomic.Int64 // a mono.Time; 0 once the grant has ended
 
-	// Guarded by e.mu.
-	prev, next *grant
-	turn       atomic.Pointer[turn] // set under e.mu, which most releases can then skip
+	prev, next *grant               // guarded by e.mu
+	turn       atomic.Pointer[turn] // atomic, so that a grant without one can skip e.mu
+	aged       atomic.Bool          // seen by [Engine.startTimers]
+	echoing    atomic.Bool
 
 	mu       sync.Mutex
 	stack    []*share // in order of entry
@@ -61,10 +62,8 @@ type grant struct {
 	stopAt   mono.Time // of renewal
 	weight   int32
 	limit    int32
-	echoing  atomic.Bool
-	aged     atomic.Bool // seen by [Engine.startTimers]
-	writers  int32       // shares that are not shared
-	watchers int32       // shares that want renewal
+	writers  int32 // shares that are not shared
+	watchers int32 // shares that want renewal
 	renewing bool
 	sole     bool // alone in the hash, when last heard
 	unsure   bool // an attempt to acquire went unanswered, and may yet arrive
@@ -110,18 +109,20 @@ func (g *grant) due() mono.Time {
 	return g.renewAt
 }
 
-// arm sets the timer for the next renewal or the end of trust. It needs g.mu.
+// arm sets the timer for the next renewal or the end of trust, or leaves that to
+// [Engine.startTimers]. It needs g.mu.
 func (g *grant) arm() {
 	switch d := min(g.due(), g.until()).Left(); {
 	case g.ended != nil:
 	case g.timer != nil:
 		g.timer.Reset(d)
-	case g.aged.Load() || d < 10*youth:
+	case g.aged.Load() || d < soon:
 		g.timer = time.AfterFunc(d, g.tick)
 	}
 }
 
-// startTimers arms the grants that have come since it last ran.
+// startTimers arms the grants that have come since it last ran. They are all at
+// the front of the list.
 func (e *Engine) startTimers() {
 	var young []*grant
 	e.mu.Lock()
@@ -130,7 +131,7 @@ func (e *Engine) startTimers() {
 		young = append(young, g)
 	}
 	e.mu.Unlock()
-	for _, g := range young {
+	for _, g := range slices.Backward(young) {
 		g.mu.Lock()
 		g.arm()
 		g.mu.Unlock()

@@ -156,7 +156,7 @@ func (w *wait) enter(s, via *share) error {
 	me := &entrant{s, make(chan struct{})}
 	g.entrants[via] = append(g.entrants[via], me)
 	g.mu.Unlock()
-	warning := time.AfterFunc(w.e.suspicious(), func() { g.e.warnSelf(g.object) })
+	warning := time.AfterFunc(w.e.suspicious(), func() { g.e.warnSelf(g.object) }) // w stays on the stack
 	woken, err := w.e.pause(w.ctx, me.ready, at(w.until))
 	warning.Stop()
 	g.mu.Lock()

@@ -163,20 +163,23 @@ func (e *Engine) lead(t *turn, g *grant, passable bool, troubled mono.Time) {
 	}
 	t.ticket = lua.NewTicket
 	if !g.redisson() && (!passable || t.next() == nil) {
-		e.advance(t)          // nobody to pass to, so the hold need not carry a turn
-		if t.waiters == nil { // nor has any other goroutine seen it
+		e.advance(t) // nobody to pass to, so the hold need not carry a turn
+		if t.waiters == nil {
+			// Nobody has ever queued, and the leader's calls have ended, so nothing refers to t.
 			*t = turn{}
 			spareTurns.Put(t)
 		}
 		return
 	}
+	// A loss clears the trust and then looks for a turn. The opposite order here
+	// makes sure that one of the two sees the other.
 	g.turn.Store(t)
 	t.grant, t.ends = g, mono.Now()
 	if passable {
 		t.ends, t.left = t.ends.Add(turnTime), turnGrants-1
 	}
 	switch {
-	case g.trust.Load() == 0: // lost already, and too early to end this turn
+	case g.trust.Load() == 0: // lost already
 		e.advance(t)
 	case t.next() != nil:
 		e.alarm(t)
