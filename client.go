@@ -55,8 +55,8 @@ var (
 // enough for a process.
 //
 // A named object is only a name: making one does no I/O, and a bad name is
-// reported when it is used. A name is any 1 to 4,096 bytes, and each kind of
-// object has its own.
+// reported when it is used. A name is any 1 to 4,096 bytes. Each kind has its
+// own names: Mutex("x") does not exclude RWMutex("x").
 type Client struct{ e *engine.Engine }
 
 // New returns a Client that borrows rdb, which must be a *redis.ClusterClient or
@@ -113,7 +113,7 @@ func (s *settings) client(rdb redis.UniversalClient) (*Client, error) {
 // Close fails waiters with [ErrClosed], ends held contexts with that cause, and
 // waits for their releases until ctx ends, one watchdog lease at most. What is
 // still held then is left to expire, and reported as an error: its work may
-// still be running. Later calls return nil.
+// still be running. Calling Close again returns nil.
 func (c *Client) Close(ctx context.Context) error { return c.e.Close(ctx) }
 
 // Mutex returns a reentrant lock. Processes are served in order of arrival, and
@@ -121,7 +121,7 @@ func (c *Client) Close(ctx context.Context) error { return c.e.Close(ctx) }
 func (c *Client) Mutex(name string) *rlock.Mutex { return rlock.New(c.e, name, false) }
 
 // FairMutex returns the same lock as [Client.Mutex], but its callers are served
-// strictly in order of arrival, at the cost of a round trip for every grant.
+// strictly in order of arrival, at the cost of going to Redis for every grant.
 func (c *Client) FairMutex(name string) *rlock.Mutex { return rlock.New(c.e, name, true) }
 
 // MultiMutex returns a lock on several [Client.Mutex] names at once.
@@ -157,14 +157,16 @@ func (c *Client) Job(name, schedule string, fn func(ctx context.Context, tick ti
 //	true, err             fn failed, its hold was lost, or its success could not be recorded
 //	false, err            fn did not run
 //
-// After an error from fn, a panic or a crash, the name is free again.
+// After an error from fn or a panic the name is free at once, and after a crash
+// within one lease.
 func (c *Client) Once(ctx context.Context, name string, window time.Duration, fn func(context.Context) error) (ran bool, err error) {
 	return rjob.Once(ctx, c.e, name, window, fn)
 }
 
 // Lead waits to be elected, through outages of any length, and then runs fn. If
 // the lead is lost, it ends fn's context, waits for fn and campaigns again. When
-// fn returns for any other reason, Lead resigns and returns fn's result.
+// fn returns for any other reason, Lead resigns and returns fn's result. It
+// stops campaigning if ctx ends, the client closes, or Redis refuses for good.
 func (c *Client) Lead(ctx context.Context, name string, fn func(context.Context) error) error {
 	return rjob.Lead(ctx, c.e, name, fn)
 }
@@ -183,7 +185,8 @@ func (c *Client) State(ctx context.Context, kind hold.Kind, name string) (hold.S
 }
 
 // ForceRelease removes holders from an object of any kind: those with the given
-// ids, or with none the ones there now.
+// ids, or with none the ones there now. A holder elsewhere works on until its
+// next renewal, or the end of a fixed lease.
 func (c *Client) ForceRelease(ctx context.Context, kind hold.Kind, name string, holderIDs ...string) error {
 	return c.e.Force(ctx, kind, name, holderIDs)
 }

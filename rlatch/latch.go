@@ -23,9 +23,9 @@ const (
 // needs no set-up, has no state of its own, and is safe for concurrent use.
 // Everyone must give it the same count.
 //
-// A latch is used once. It expires an hour after the last count-down, or wait
-// while it is closed, and the name then starts afresh. Until then an open latch
-// lets waiters through.
+// A latch is used once. It expires an hour after the last count-down, or after
+// the last wait for it while it was closed, and the name then starts afresh.
+// Until then an open latch lets waiters through.
 type Latch struct {
 	e     *engine.Engine
 	name  string

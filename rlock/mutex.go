@@ -16,8 +16,8 @@ type locker struct {
 	req engine.Request
 }
 
-// Do runs fn under the lock, and releases it even if fn panics. It waits until
-// ctx ends. The context that fn gets proves ownership, so fn may lock the same
+// Do runs fn under the lock, and releases it even if fn panics. It waits as Lock
+// does. The context that fn gets proves ownership, so fn may lock the same
 // name again, and ends if the lock is lost.
 //
 // If fn ran, Do returns its error, joined with [hold.ErrLost] if the lock did
@@ -66,8 +66,8 @@ func (m *Mutex) State(ctx context.Context) (hold.State, error) {
 }
 
 // ForceRelease removes the holders with the given ids, or with none the one
-// there now. A holder elsewhere hears of it only at its next renewal, and works
-// on until then.
+// there now. A holder elsewhere works on until its next renewal, or the end of a
+// fixed lease.
 func (m *Mutex) ForceRelease(ctx context.Context, holderIDs ...string) error {
 	return m.e.Force(ctx, hold.Mutex, m.req.Name, holderIDs)
 }

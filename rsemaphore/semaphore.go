@@ -64,7 +64,8 @@ func (s *Semaphore) State(ctx context.Context) (hold.State, error) {
 }
 
 // ForceRelease removes the holders with the given ids, or with none the ones
-// there now. A holder elsewhere hears of it only at its next renewal.
+// there now. A holder elsewhere works on until its next renewal, or the end of a
+// fixed lease.
 func (s *Semaphore) ForceRelease(ctx context.Context, holderIDs ...string) error {
 	return s.e.Force(ctx, hold.Semaphore, s.name, holderIDs)
 }

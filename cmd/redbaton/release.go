@@ -30,8 +30,9 @@ func newRelease(conn *connection) *cobra.Command {
 		Long: `Show the holders of NAME, ask, and remove those holders. Whoever has taken the
 lock in the meantime keeps it.
 
-A holder that is alive goes on working until its next renewal, while the next
-one starts. A dead holder needs no release: its lease runs out.`,
+A holder that is alive goes on working until its next renewal, or the end of a
+fixed lease, while the next one starts. A dead holder needs no release: its lease
+runs out.`,
 		Example: "  redbaton release migrate\n  redbaton release --yes --kind semaphore builds",
 		RunE: action(func(cmd *cobra.Command, _ []string) error {
 			return conn.use(cmd.Context(), func(rb *redbaton.Client) error { return r.release(cmd.Context(), rb) })
