@@ -45,6 +45,16 @@ var rows = append([]row{
 		targets: []target{{ours, rate, atLeast(2), shipped}, {ours, rate, atLeast(1), tuned}},
 	},
 	{
+		id: "few", title: "16 goroutines, distinct names, loopback",
+		load: load{clients: 1, goroutines: 16}, length: 0.5,
+		entrants: ours | oursNoAck | peers, chart: []metric{rate},
+	},
+	{
+		id: "few-1ms", title: "16 goroutines, distinct names, 1 ms",
+		load: load{clients: 1, goroutines: 16, delay: rtt}, length: 0.5,
+		entrants: ours | oursNoAck | peers, chart: []metric{rate},
+	},
+	{
 		id: "hot", title: "One name, 8 clients x 8 goroutines, loopback",
 		load: load{clients: 8, goroutines: 8, oneName: true}, length: 1,
 		entrants: ours | peers,
