@@ -97,7 +97,7 @@ func TestTargetsAreJudgedAgainstTheBestOfTheClass(t *testing.T) {
 	}
 }
 
-func TestDelaysOverlap(t *testing.T) {
+func TestDelaysOverlapUntilClose(t *testing.T) {
 	t.Parallel()
 	server, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
@@ -123,5 +123,12 @@ func TestDelaysOverlap(t *testing.T) {
 	}
 	if got := l.commands.Load(); got != 2*writes {
 		t.Errorf("counted %d commands, want %d", got, 2*writes)
+	}
+
+	must(t, conn.Close())
+	for range writes {
+		if _, err := io.WriteString(conn, twoPings); !errors.Is(err, net.ErrClosed) {
+			t.Fatalf("a write after Close gave %v", err)
+		}
 	}
 }

@@ -56,6 +56,13 @@ type delayedConn struct {
 }
 
 func (c *delayedConn) Write(p []byte) (int, error) {
+	// Checked first, since the queue has room even then. rueidis frees a
+	// connection only after a write has failed.
+	select {
+	case <-c.closed:
+		return 0, net.ErrClosed
+	default:
+	}
 	select {
 	case <-c.closed:
 		return 0, net.ErrClosed
