@@ -40,6 +40,8 @@ func TestProcessKeepsItsPlaceWhenItsOldestCallerGivesUp(t *testing.T) {
 		l, theirs := x.mine(endless), x.take(x.rival())
 		ctx, cancel := context.WithCancel(x.ctx)
 		quitter := x.join(ctx, l, 1)
+		// Its entry shows before the reply with the ticket has come. Its second request names the inbox.
+		x.listening(x.key(), 1)
 		gone := x.state().Waiters[0].ID
 		outsider := x.join(x.ctx, x.rival(), 2)
 		follower := x.follow(x.ctx, l)
