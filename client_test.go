@@ -99,9 +99,12 @@ func TestNewBorrowsAndDoesNoIO(t *testing.T) {
 	rdb := redis.NewClient(opt)
 	defer rdb.Close()
 
-	// A program's own wrapper, and nil where there is a default.
-	type wrapper struct{ *redis.Client }
-	rb, err := redbaton.New(wrapper{rdb}, nil, redbaton.WithLogger(nil), redbaton.WithTracerProvider(nil), redbaton.WithMeterProvider(nil))
+	// A program's own wrapper, which == would panic on, and nil where there is a default.
+	type wrapper struct {
+		*redis.Client
+		_ []string
+	}
+	rb, err := redbaton.New(wrapper{Client: rdb}, nil, redbaton.WithLogger(nil), redbaton.WithTracerProvider(nil), redbaton.WithMeterProvider(nil))
 	must(t, err)
 	m := rb.Mutex("a")
 	if n := proxy.Stats().Accepted; n != 0 {

@@ -56,20 +56,20 @@ type Conn struct {
 
 // An origin tells whether a connection is like one that would be made now.
 type origin struct {
-	model      Model
+	models     int // rises when the pool follows another client
 	generation int // rises when the address leads to another server
 }
 
-func newConn(o origin) *Conn {
+func newConn(model Model, o origin) *Conn {
 	c := &Conn{origin: o}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
-	c.own = newClient(o.model, func(opt *redis.Options) {
+	c.own = newClient(model, func(opt *redis.Options) {
 		// The transport interrupts what takes too long, which saves setting deadlines.
 		opt.ReadTimeout, opt.WriteTimeout, opt.ContextTimeoutEnabled = -2, -2, false
 		opt.ConnMaxIdleTime, opt.ConnMaxLifetime, opt.ConnMaxLifetimeJitter = -1, 0, 0
 		opt.Dialer = c.once(opt.Dialer)
 	})
-	c.hooked = o.model.WithTimeout(Timeout)
+	c.hooked = model.WithTimeout(Timeout)
 	c.hooked.AddHook(hook{c.own})
 	return c
 }

@@ -25,6 +25,7 @@ const idleFor = 5 * time.Minute
 // A Pool has the idle connections of one node.
 type Pool struct {
 	mu     sync.Mutex
+	model  Model // the program's own value, which == may panic on
 	origin origin
 	idle   []idler
 	shared *redis.Client
@@ -39,7 +40,7 @@ type idler struct {
 }
 
 // New returns an empty Pool.
-func New(model Model) *Pool { return &Pool{origin: origin{model: model}} }
+func New(model Model) *Pool { return &Pool{model: model} }
 
 // Get returns the connection that was used last, or a new one.
 func (p *Pool) Get() *Conn {
@@ -57,17 +58,20 @@ func (p *Pool) Get() *Conn {
 // Fresh returns a new connection, which is dialled at its first use.
 func (p *Pool) Fresh() *Conn {
 	p.mu.Lock()
-	o := p.origin
+	model, o := p.model, p.origin
 	p.mu.Unlock()
-	return newConn(o)
+	return newConn(model, o)
 }
 
 // Follow has connections run the hooks of go-redis's client of the node, if the
 // node was found before go-redis had one.
-func (p *Pool) Follow(model Model) {
+func (p *Pool) Follow(rdb *redis.Client) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.origin.model = model
+	if now, _ := p.model.(*redis.Client); now != rdb {
+		p.model = rdb
+		p.origin.models++
+	}
 }
 
 // Current reports whether c is known to lead where a new connection would.
@@ -151,7 +155,7 @@ func (p *Pool) Client() *redis.Client {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.shared == nil {
-		if p.shared = newClient(p.origin.model, func(*redis.Options) {}); p.closed {
+		if p.shared = newClient(p.model, func(*redis.Options) {}); p.closed {
 			_ = p.shared.Close() // it has no connections yet
 		}
 	}

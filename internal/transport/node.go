@@ -90,7 +90,7 @@ func (n *node) known() bool { return n.model != nil }
 
 func (n *node) options() redis.Options { return *n.model.Options() }
 
-func (n *node) follow(model pool.Model) { n.pool.Follow(model) }
+func (n *node) follow(rdb *redis.Client) { n.pool.Follow(rdb) }
 
 func (n *node) client() *redis.Client {
 	if !n.known() {
