@@ -120,6 +120,39 @@ func TestNewClientGetsPastAFrozenSeedAndKeepsItsHooks(t *testing.T) {
 	})
 }
 
+// A stuckLayout is a client whose go-redis never gets past a frozen seed. The
+// slice makes it a value that == would panic on.
+type stuckLayout struct {
+	*redis.ClusterClient
+	t *testing.T
+	_ []string
+}
+
+func (stuckLayout) ForEachShard(ctx context.Context, _ func(context.Context, *redis.Client) error) error {
+	<-ctx.Done()
+	return ctx.Err()
+}
+
+func (c stuckLayout) MasterForKey(ctx context.Context, key string) (*redis.Client, error) {
+	c.t.Errorf("go-redis was asked for %q, and would block a caller or a node's mutex until the seed timed out", key)
+	return c.ClusterClient.MasterForKey(ctx, key)
+}
+
+func TestUnassignedSlotDoesNotWaitForAFrozenSeed(t *testing.T) {
+	t.Parallel()
+	s, ctx := scriptedCluster(t, testbed.WithConfig("cluster-require-full-coverage no")), t.Context()
+	const unassigned = "{b}name"
+	for _, n := range s.cluster.Nodes() {
+		must(t, n.Client().ClusterDelSlots(ctx, int(n.Client().ClusterKeySlot(ctx, unassigned).Val())).Err())
+	}
+	rdb := redis.NewClusterClient(s.cluster.Options())
+	t.Cleanup(func() { _ = rdb.Close() })
+	c := s.clientOf(stuckLayout{ClusterClient: rdb, t: t})
+	tokenOf(t, c, struckName)
+	wantErr(t, c.Mutex(unassigned).TryDo(ctx, 0, noWork), redbaton.ErrUnavailable)
+	tokenOf(t, c, struckName)
+}
+
 type pipelineCounter struct{ n *atomic.Int32 }
 
 func (pipelineCounter) DialHook(next redis.DialHook) redis.DialHook          { return next }

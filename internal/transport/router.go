@@ -70,7 +70,8 @@ type Router struct {
 
 	cluster     clusterClient
 	slots       *table
-	known       atomic.Bool
+	known       atomic.Bool // the nodes
+	loaded      atomic.Bool // go-redis's own map, which a frozen seed can delay
 	discovering atomic.Bool
 	refreshDue  atomic.Int64
 	seeds       atomic.Uint32 // asked so far

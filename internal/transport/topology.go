@@ -39,6 +39,9 @@ func (r *Router) route(s int, key string) *node {
 	if n := r.slots[s].Load(); n != nil {
 		return n
 	}
+	if !r.loaded.Load() {
+		return r.first
+	}
 	if key == "" {
 		key = slot.Tag(s)
 	}
@@ -101,6 +104,7 @@ func (r *Router) discover(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	r.loaded.Store(true)
 	r.slots.set(0, slot.Count-1, nil)
 	r.known.Store(true)
 	return nil
