@@ -444,6 +444,18 @@ func TestForceReleaseRemovesOnlyItsTargets(t *testing.T) {
 	})
 }
 
+func TestForceReleaseThatWasCancelledBeforehandEndsNoHold(t *testing.T) {
+	tryAll(t, func(x *trial) {
+		l := x.mine(trialLease)
+		a := x.take(l)
+		cancelled, cancel := context.WithCancel(x.ctx)
+		cancel()
+		wantErr(x, l.ForceRelease(cancelled, x.holder().ID), context.Canceled)
+		must(x, context.Cause(a.ctx))
+		x.release(a)
+	})
+}
+
 func TestOutcomesAreToldApart(t *testing.T) {
 	tryAll(t, func(x *trial) {
 		only := func(err, want error) {

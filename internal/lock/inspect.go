@@ -78,6 +78,9 @@ func (e *Engine) ForceOf(ctx context.Context, o protocol.Object, owners []string
 	slices.Sort(owners)
 	owners = slices.Compact(owners)
 
+	if ctx.Err() != nil {
+		return Interrupted(ctx, nil)
+	}
 	stopped := map[string]bool{}
 	for _, l := range e.keeper.All() {
 		if _, named := slices.BinarySearch(owners, l.Owner()); named && l.Object().Key == o.Key {
