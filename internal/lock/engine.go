@@ -141,7 +141,7 @@ func (h hub) Join(key, topic string, since pubsub.Mark) wait.Listener {
 
 func newCore(cfg Config) *core {
 	return &core{
-		Config: cfg, native: protocol.NewNative(cfg.Prefix), owners: protocol.NewOwners(), reporter: &reporter{log: cfg.Log},
+		Config: cfg, native: protocol.NewNative(cfg.Prefix), owners: protocol.NewOwners(), reporter: &reporter{log: cfg.Log, last: map[string]mono.Time{}},
 		queues: local.New[queueKey, *lease.Lease](MaxTrouble), closed: make(chan struct{}),
 		claims: make(chan struct{}, maxClaims), stuckClaims: make(chan struct{}, maxClaims),
 	}

@@ -105,7 +105,7 @@ func (h *Held) lose(cause error) {
 
 func (h *Held) renewalFailed(err error) {
 	period := h.observed()
-	h.e.shared().reporter.later(func() { h.e.Telemetry.RenewalFailed(period, err) })
+	h.e.shared().reporter.unlessBehind(func() { h.e.Telemetry.RenewalFailed(period, err) })
 }
 
 // lapsed reports whether any lease is over, and if so sees to it that the hold is.

@@ -12,7 +12,7 @@ import (
 	"github.com/redbaton/redbaton/internal/protocol"
 )
 
-// maxBacklog bounds the lines that wait for a slow logger.
+// maxBacklog bounds the warnings and events that wait for a slow logger.
 const maxBacklog = 10_000
 
 // A reporter calls the user's logger, tracer and meter on behalf of goroutines
@@ -33,6 +33,16 @@ func (r *reporter) later(fn func()) {
 	if r.backlog = append(r.backlog, fn); r.idle == nil {
 		r.idle = make(chan struct{})
 		go r.run()
+	}
+}
+
+// unlessBehind is later for what can come without limit, and so may be dropped.
+func (r *reporter) unlessBehind(fn func()) {
+	r.mu.Lock()
+	behind := len(r.backlog) >= maxBacklog
+	r.mu.Unlock()
+	if !behind {
+		r.later(fn)
 	}
 }
 
@@ -67,16 +77,13 @@ func (r *reporter) flush() {
 func (r *reporter) warn(gap time.Duration, msg string, args ...any) {
 	r.mu.Lock()
 	now := mono.Now()
-	quiet := now.Sub(r.last[msg]) < gap || len(r.backlog) > maxBacklog
-	if r.last == nil {
-		r.last = map[string]mono.Time{}
-	}
+	quiet := now.Sub(r.last[msg]) < gap
 	if !quiet {
 		r.last[msg] = now
 	}
 	r.mu.Unlock()
 	if !quiet {
-		r.later(func() { r.log.Warn(msg, args...) })
+		r.unlessBehind(func() { r.log.Warn(msg, args...) })
 	}
 }
 
@@ -108,7 +115,7 @@ func (r *reporter) primaryChanged(addr string, from, to primary.Status) {
 	case to.Closed != "" && (from.Used || to.Closed == primary.Full):
 		r.warn(0, "redbaton: a primary may have lost keys, and grants nothing for now", "primary", addr, "reason", to.Closed)
 	case to.Closed == "" && (from.Used || from.Closed == primary.Full):
-		r.later(func() { r.log.Info("redbaton: a primary grants again", "primary", addr) })
+		r.unlessBehind(func() { r.log.Info("redbaton: a primary grants again", "primary", addr) })
 	}
 	if to.Short == from.Short && (to.Needed == from.Needed || !from.Used) {
 		return
@@ -120,6 +127,6 @@ func (r *reporter) primaryChanged(addr string, from, to primary.Status) {
 	case to.Needed < from.Needed:
 		r.warn(0, "redbaton: a replica is no longer waited for", args...)
 	default:
-		r.later(func() { r.log.Info("redbaton: the replicas acknowledge writes", args...) })
+		r.unlessBehind(func() { r.log.Info("redbaton: the replicas acknowledge writes", args...) })
 	}
 }
