@@ -128,7 +128,7 @@ func (c *claim) conclude(ctx context.Context, h *lock.Held, tick time.Time, took
 	if err != nil {
 		outcome, text = Failed, clip(err)
 	}
-	switch end := h.ConcludeAndWait(ctx, lua.EndJob(c.key(), c.id, string(outcome), took, text, c.Next())); {
+	switch end := h.Conclude(ctx, lua.EndJob(c.key(), c.id, string(outcome), took, text, c.Next()), true); {
 	case errors.Is(err, hold.ErrLost):
 	case errors.Is(end, hold.ErrLost):
 		err = errors.Join(err, end)

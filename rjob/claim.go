@@ -228,7 +228,7 @@ func (c *claim) step(ctx context.Context) (done bool, err error) {
 func (c *claim) start(ctx context.Context, h *lock.Held, lease time.Duration, record *lua.JobRecord, triggered bool) (done bool, err error) {
 	p := c.plan.Load()
 	s := &lua.JobStart{
-		Tick: c.tick, Next: c.next, Triggered: triggered, Claim: c.id, Holder: h.Owner(),
+		Tick: c.tick, Next: c.next, Triggered: triggered, Claim: c.id, Holder: h.ID(),
 		Previous: record.Holder, Revision: record.Revision, Attempts: c.attempts, Schedule: p.code.String(), Zone: schedule.ZoneName(c.zone),
 		// The lock was granted after the record was read, so it lasts at least this long.
 		NotAfter: record.Now.Add(lease),

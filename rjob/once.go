@@ -88,11 +88,7 @@ func (o once) do(ctx context.Context, window time.Duration, fn func(context.Cont
 		return "", true, err
 	}
 	concluded = true
-	conclude := h.Conclude
-	if window <= nearlyOver {
-		conclude = h.ConcludeAndWait
-	}
-	return "", true, conclude(ctx, lua.RecordOnce(o.key(), window, rand.Text()[:10], result))
+	return "", true, h.Conclude(ctx, lua.RecordOnce(o.key(), window, rand.Text()[:10], result), window <= nearlyOver)
 }
 
 // enter tries the lock and reads the record in one round trip. It returns the

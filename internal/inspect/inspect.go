@@ -92,9 +92,9 @@ func Force(ctx context.Context, c Client, o protocol.Object, owners []string, st
 	standIns, err := Collect(ctx, owners, func(ctx context.Context, owner string) (string, bool, error) {
 		standIn := protocol.StandIn(owner)
 		_, ours := protocol.ParseOwner(owner) // other software would not hear
-		// It outlasts the wait below, since its expiry would wake nobody.
-		if swap, ok := o.Force(o, owner, standIn, heardWithin+time.Second); ok && ours && !stopped(owner) && ctx.Value(atOnce{}) == nil {
-			reply, err := c.Exec(ctx, swap, Retry)
+		if ours && !stopped(owner) && ctx.Value(atOnce{}) == nil {
+			// It outlasts the wait below, since its expiry would wake nobody.
+			reply, err := c.Exec(ctx, o.Force(o, owner, standIn, heardWithin+time.Second), Retry)
 			if held, _ := reply.Held(); held || err != nil {
 				return standIn, true, err
 			}
@@ -108,7 +108,7 @@ func Force(ctx context.Context, c Client, o protocol.Object, owners []string, st
 	until := mono.Now().Add(heardWithin)
 	_, err = Collect(ctx, standIns, func(ctx context.Context, standIn string) (struct{}, bool, error) {
 		// Forcing a stand-in changes nothing, and unlike a check it tells when that has expired.
-		look, _ := o.Force(o, standIn, standIn, time.Millisecond)
+		look := o.Force(o, standIn, standIn, time.Millisecond)
 		for polls := 0; mono.Now() < until; polls++ {
 			reply, err := c.Exec(ctx, look, Retry)
 			if held, _ := reply.Held(); held && err == nil {

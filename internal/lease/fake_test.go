@@ -198,10 +198,9 @@ func (f *fake) enter(l *Lease, via *user, use Use) *user {
 
 func (f *fake) release(l *Lease, u *user) error {
 	l.Leave(u)
-	r := l.Release(false, nil)
-	<-r.Done()
-	_, err := r.Result()
-	return err
+	c := l.Release(false, nil)
+	<-c.Done()
+	return c.Err
 }
 
 func (f *fake) update(l *Lease, d time.Duration) {

@@ -37,7 +37,7 @@ type Keeper struct {
 	open      atomic.Int64 // leases, and releases that a caller waits for
 	posted    atomic.Int64 // commands that nobody waits for
 	closed    atomic.Bool
-	removals  sync.Pool // not shared, since a channel must stay in its synctest bubble
+	calls     sync.Pool
 
 	mu       sync.Mutex
 	newest   *link // a list costs a hold less memory than a map
@@ -55,7 +55,7 @@ type link struct {
 
 // NewKeeper returns a Keeper that may write probeKey to see whether replicas follow.
 func NewKeeper(t Transport, events Events, probeKey string) *Keeper {
-	return &Keeper{transport: t, events: events, probeKey: probeKey, removals: sync.Pool{New: func() any { return newRemoval() }}}
+	return &Keeper{transport: t, events: events, probeKey: probeKey}
 }
 
 // Keep starts to keep a grant, for its first user.
@@ -131,15 +131,18 @@ func (k *Keeper) Close() {
 	}
 }
 
-func (k *Keeper) spareRemoval() *Removal { return k.removals.Get().(*Removal) }
-
-func (k *Keeper) recycle(r *Removal) { k.removals.Put(r) }
+func (k *Keeper) newCall(cmd lua.Command, deadline mono.Time, patience time.Duration) *transport.Call {
+	return transport.PooledCall(&k.calls, cmd, deadline, patience)
+}
 
 // Post sends a command that nobody waits for, trying again for as long as retry.
-// The channel is closed when it has ended.
+// The channel delivers once, when it has ended.
 func (k *Keeper) Post(cmd lua.Command, retry time.Duration) <-chan struct{} {
 	c := transport.NewCall(cmd, mono.Now().Add(retry), patience)
-	c.Then = func(*transport.Call) { k.posted.Add(-1) }
+	c.Then = func(*transport.Call) bool {
+		k.posted.Add(-1)
+		return false
+	}
 	k.posted.Add(1)
 	k.transport.Send(c)
 	return c.Done()

@@ -17,80 +17,43 @@ const (
 	brandNew = 5 * time.Millisecond
 )
 
-// A Removal is a release that is under way.
-type Removal struct {
-	call    transport.Call
-	keeper  *Keeper
-	lease   *Lease
-	left    time.Duration // of trust
-	hopeful bool
-	done    chan struct{}
-	err     error
-	then    func(*transport.Call) // answered, bound once
-}
-
-func newRemoval() *Removal {
-	r := &Removal{done: make(chan struct{}, 1)}
-	r.then = r.answered
-	return r
-}
-
-// Done delivers once, when Redis has answered or the release has been left to the background.
-func (r *Removal) Done() <-chan struct{} { return r.done }
-
-// Result returns the reply, and ErrGone if Redis did not have the owner. It needs Done.
-func (r *Removal) Result() (lua.Reply, error) { return r.call.Reply, r.err }
-
-// Free recycles a removal whose Done has delivered.
-func (r *Removal) Free() {
-	k := r.keeper
-	*r = Removal{then: r.then, done: r.done}
-	k.recycle(r)
-}
-
-// prepare returns the call that starts the removal.
-func (r *Removal) prepare(k *Keeper, l *Lease, left time.Duration, hopeful bool) *transport.Call {
-	r.keeper, r.lease, r.left, r.hopeful = k, l, left, hopeful
-	r.call.Command, r.call.Then = r.command(), r.then
-	return &r.call
-}
-
-func (r *Removal) command() lua.Command {
-	o := r.lease.Object()
-	if r.hopeful {
-		return o.Release(o, r.lease.Owner(), protocol.Hopeful)
-	}
-	return o.Release(o, r.lease.Owner(), protocol.HandOver)
-}
-
-func (r *Removal) answered(c *transport.Call) {
-	if c.Err == nil && c.Reply.Int() <= 0 && r.hopeful { // someone has come since
-		r.hopeful = false
-		c.Inline, c.Command = false, r.command()
-		r.keeper.send(c)
-		return
-	}
-	r.err = r.lease.removed(c, r.left)
-	r.done <- struct{}{}
-}
-
 // Release removes the owner of a lease that has no users. It returns nil if a
 // user has come since, or the lease has ended. With inline set the caller may do
 // the I/O itself, until interrupt is closed.
-func (l *Lease) Release(inline bool, interrupt <-chan struct{}) *Removal {
-	now := mono.Now()
+//
+// The call ends when Redis has answered, with ErrGone if it did not have the
+// owner, or when the release has been left to the background.
+func (l *Lease) Release(inline bool, interrupt <-chan struct{}) *transport.Call {
+	now, manner := mono.Now(), protocol.HandOver
 	l.mu.Lock()
-	left, sole := l.Until().Sub(now), l.sole
+	left := l.Until().Sub(now)
+	if l.sole && now.Sub(l.born) < brandNew {
+		manner = protocol.Hopeful
+	}
 	ours := len(l.uses) == 0 && l.end(hold.ErrReleased)
 	l.mu.Unlock()
 	if !ours {
 		return nil
 	}
-	r := l.keeper.spareRemoval()
-	c := r.prepare(l.keeper, l, left, sole && now.Sub(l.born) < brandNew)
-	c.Deadline, c.Patience, c.Inline, c.Interrupt = now.Add(ReleaseWait), time.Second, inline, interrupt
+	c := l.keeper.newCall(lua.Command{}, now.Add(ReleaseWait), time.Second)
+	c.Inline, c.Interrupt = inline, interrupt
+	l.remove(c, manner, left)
+	return c
+}
+
+// remove sends c as a release. The lease had that much trust left.
+func (l *Lease) remove(c *transport.Call, manner protocol.Manner, left time.Duration) {
+	c.Command = l.object.Release(l.object, l.owner, manner)
+	c.Then = func(c *transport.Call) (resent bool) {
+		if resent = manner == protocol.Hopeful && c.Err == nil && c.Reply.Int() <= 0; resent { // someone has come since
+			c.Inline = false
+			l.remove(c, protocol.HandOver, left)
+		} else {
+			c.Err = l.removed(c, left)
+		}
+		return resent
+	}
 	l.keeper.send(c)
-	return r
 }
 
 // removed follows up the last call of a removal, and returns its outcome.

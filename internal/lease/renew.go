@@ -184,10 +184,11 @@ func (l *Lease) update(d time.Duration, deadline mono.Time, patience time.Durati
 	claim := l.claim
 	l.mu.Unlock()
 	c := transport.NewCall(l.object.Renew(l.object, l.owner, d, claim), deadline, patience)
-	c.Then = func(c *transport.Call) {
+	c.Then = func(c *transport.Call) bool {
 		if l.absorb(c, d, claim); then != nil {
 			then(c)
 		}
+		return false
 	}
 	return c
 }

@@ -95,7 +95,7 @@ func (l *Lease) check(deadline mono.Time) {
 	}
 	l.keeper.send(&transport.Call{
 		Command: l.object.Check(l.object, l.owner), Deadline: deadline, Patience: checkPatience,
-		Then: func(c *transport.Call) {
+		Then: func(c *transport.Call) bool {
 			found := c.Err == nil && c.Reply.Found()
 			l.mu.Lock()
 			if l.checking = false; found {
@@ -105,6 +105,7 @@ func (l *Lease) check(deadline mono.Time) {
 			if c.Err == nil && !found {
 				l.gone()
 			}
+			return false
 		},
 	})
 }
@@ -152,7 +153,7 @@ func (k *Keeper) Settle() int {
 		return left
 	}
 	asked := mono.Now()
-	k.transport.Send(&transport.Call{Command: lua.Touch(k.probeKey), Patience: patience, Then: func(c *transport.Call) {
+	k.transport.Send(&transport.Call{Command: lua.Touch(k.probeKey), Patience: patience, Then: func(c *transport.Call) bool {
 		k.resend()
 		k.mu.Lock()
 		defer k.mu.Unlock()
@@ -160,6 +161,7 @@ func (k *Keeper) Settle() int {
 		k.unacked = slices.DeleteFunc(k.unacked, func(r release) bool {
 			return c.Err == nil && r.at <= asked || asked.Sub(r.at) > lastRepeat
 		})
+		return false
 	}})
 	return left
 }

@@ -16,6 +16,7 @@ type waiter[L any] struct {
 	role       Role
 	queued     bool
 	troubled   mono.Time
+	ticket     int64 // of the process, when it became the leader
 }
 
 func (p *Place[K, L]) start(q *queue[K, L], taker Taker[L]) *waiter[L] {
@@ -36,8 +37,8 @@ type Order struct {
 // Order returns what to do next. If nothing has changed, it leaves the queue.
 func (p *Place[K, L]) Order() Order { return p.queue.stopWaiting(&p.waiter) }
 
-// Ticket returns the process's rank in Redis, or 0 if it has none.
-func (p *Place[K, L]) Ticket() int64 { return p.queue.rank() }
+// Ticket returns the rank in Redis that a leader has inherited, or 0 for none.
+func (p *Place[K, L]) Ticket() int64 { return p.waiter.ticket }
 
 // Refused notes a refusal. A leader gives its ticket, and a try goes back to waiting.
 func (p *Place[K, L]) Refused(ticket int64) { p.queue.refuse(&p.waiter, ticket) }

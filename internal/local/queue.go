@@ -81,7 +81,7 @@ func (q *queue[K, L]) join(taker Taker[L]) (*Place[K, L], Role) {
 	}
 	switch {
 	case !q.led && q.turn == nil && q.next() == nil:
-		q.led, w.role = true, Lead
+		q.led, w.role, w.ticket = true, Lead, q.ticket
 		return p, Lead
 	case q.mode == Permits && !q.contended && q.next() == nil:
 		w.role = Try
@@ -115,12 +115,6 @@ func (q *queue[K, L]) stopWaiting(w *waiter[L]) Order {
 		w.role = Alone
 	}
 	return Order{w.role, q.trouble, w.troubled}
-}
-
-func (q *queue[K, L]) rank() int64 {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return q.ticket
 }
 
 func (q *queue[K, L]) refuse(w *waiter[L], ticket int64) {
@@ -274,7 +268,7 @@ func (q *queue[K, L]) clear() {
 func (q *queue[K, L]) advance() {
 	q.clear()
 	if w := q.next(); w != nil {
-		q.led = true
+		q.led, w.ticket = true, q.ticket
 		q.order(w, Lead)
 	}
 }

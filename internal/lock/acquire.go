@@ -1,6 +1,7 @@
 package lock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -58,11 +59,7 @@ func NotRun(ctx context.Context, err error) error {
 	if !errors.Is(err, hold.ErrLost) {
 		return err
 	}
-	why := ctx.Err()
-	if why == nil {
-		why = hold.ErrNotHeld
-	}
-	return fmt.Errorf("%w: the context's hold has been lost", why)
+	return fmt.Errorf("%w: the context's hold has been lost", cmp.Or(ctx.Err(), hold.ErrNotHeld))
 }
 
 // An acquisition is one call on its way to a hold.
@@ -151,12 +148,7 @@ func (a *acquisition) run() error {
 }
 
 // length returns the lease that the request asks for.
-func (a *acquisition) length() time.Duration {
-	if a.request.Lease == 0 {
-		return a.e.Watchdog
-	}
-	return a.request.Lease
-}
+func (a *acquisition) length() time.Duration { return cmp.Or(a.request.Lease, a.e.Watchdog) }
 
 func (a *acquisition) object(i int) protocol.Object {
 	if r := &a.request; r.Protocol != nil {

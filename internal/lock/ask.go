@@ -125,7 +125,7 @@ func (k *asker) look(w *wait.Wait) (a wait.Answer, unchanged bool, err error) {
 // request returns the command for a round.
 func (k *asker) request(w *wait.Wait, r *wait.Round) lua.Command {
 	now := w.Asked()
-	k.ask.Inbox, k.ask.Wait, k.ask.Serial, k.ask.Silence, k.silentUntil = r.Inbox, w.Until().Sub(now), 0, 0, 0
+	k.ask.Inbox, k.ask.Serial, k.ask.Silence, k.silentUntil = r.Inbox, 0, 0, 0
 	switch k.serial++; {
 	case r.Last:
 		k.ask.Ticket = lua.NoTicket

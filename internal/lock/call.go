@@ -1,6 +1,7 @@
 package lock
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -27,7 +28,7 @@ func (c *core) Exec(ctx context.Context, cmd lua.Command, retry time.Duration) (
 		return lua.Reply{}, err
 	}
 	defer c.leave()
-	call := transport.NewCall(cmd, mono.Now().Add(retry), wait.TryPatience)
+	call := c.room.NewCall(cmd, mono.Now().Add(retry), wait.TryPatience)
 	if err := c.room.Run(ctx, call); err != nil {
 		return lua.Reply{}, err
 	}
@@ -36,10 +37,8 @@ func (c *core) Exec(ctx context.Context, cmd lua.Command, retry time.Duration) (
 }
 
 // Post sends a command that nobody waits for, trying again for as long as retry.
-// Close gives it a moment to finish. The channel is closed when it has.
-func (c *core) Post(cmd lua.Command, retry time.Duration) <-chan struct{} {
-	return c.keeper.Post(cmd, retry)
-}
+// Close gives it a moment to finish.
+func (c *core) Post(cmd lua.Command, retry time.Duration) { c.keeper.Post(cmd, retry) }
 
 // Sleep waits for d, unless ctx ends or the client closes first.
 func (c *core) Sleep(ctx context.Context, d time.Duration) error { return c.room.Sleep(ctx, d) }
@@ -83,9 +82,7 @@ func (c *core) Await(ctx context.Context, s *telemetry.Subject, topic wait.Topic
 func (c *core) runAll(ctx context.Context, calls ...*transport.Call) (first error) {
 	c.sendAll(calls)
 	for _, call := range calls {
-		if err := c.room.Await(ctx, call); first == nil {
-			first = err
-		}
+		first = cmp.Or(first, c.room.Await(ctx, call))
 	}
 	return first
 }

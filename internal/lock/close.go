@@ -1,6 +1,7 @@
 package lock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -70,10 +71,7 @@ func (e *Engine) finish(ctx context.Context) error {
 		_ = l.Lose(hold.ErrClosed) // it returns the cause
 	}
 	if len(left) > 0 {
-		why := ctx.Err()
-		if why == nil {
-			why = context.DeadlineExceeded
-		}
+		why := cmp.Or(ctx.Err(), context.DeadlineExceeded)
 		errs = append(errs, fmt.Errorf("redbaton: %d holds were not released and are left to expire: %w", len(left), why))
 	}
 

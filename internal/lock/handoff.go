@@ -1,8 +1,8 @@
 package lock
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/redbaton/redbaton/hold"
@@ -41,11 +41,11 @@ func (h *Held) Detach(ctx context.Context, d time.Duration) (string, error) {
 	calls := make([]*transport.Call, len(h.members))
 	for i := range h.members {
 		m, o := &h.members[i], h.members[i].Object()
-		cmd, ok := o.Transfer(o, lua.Move{From: m.Owner(), To: t.owner, Claim: t.claim, Lease: d, Copy: copies})
+		cmd := o.Transfer(o, lua.Move{From: m.Owner(), To: t.owner, Claim: t.claim, Lease: d, Copy: copies})
 		switch {
 		case !m.alone():
 			return "", Invalid("the hold on %.100q is nested in another or has one nested in it; release that first", o.Name)
-		case !ok || o.Kind == hold.Leader:
+		case o.Kind == hold.Leader:
 			return "", Invalid("a hold of this kind cannot be detached")
 		}
 		t.names = append(t.names, o.Name)
@@ -58,11 +58,9 @@ func (h *Held) Detach(ctx context.Context, d time.Duration) (string, error) {
 			return "", err
 		}
 	}
-	err = transferred(e.runAll(ctx, calls...), calls, fmt.Errorf("%w: Redis no longer has it", hold.ErrLost))
+	err = transferred(e.runAll(ctx, calls...), calls, lease.ErrGone)
 	if copies {
-		if lost := h.Finish(ctx); err == nil {
-			err = lost
-		}
+		err = cmp.Or(err, h.Finish(ctx))
 	} else {
 		h.record(err)
 	}

@@ -163,11 +163,8 @@ func (h *Held) Handle() *hold.Hold { return &h.handle }
 // Bound returns the context that ends with the hold or with the caller's.
 func (h *Held) Bound() context.Context { return &h.bound }
 
-// Owner returns the id under which Redis knows the hold, or its first name.
-func (h *Held) Owner() string { return h.members[0].Owner() }
-
-// ID implements [hold.Tracker].
-func (h *Held) ID() string { return h.Owner() }
+// ID implements [hold.Tracker]. Redis knows the hold by it, or its first name.
+func (h *Held) ID() string { return h.members[0].Owner() }
 
 // Held implements [hold.Tracker].
 func (h *Held) Held() bool { return !h.released.Load() && !h.lapsed() }

@@ -37,26 +37,18 @@ func checkObject(o protocol.Object) error {
 	return CheckName(o.Name)
 }
 
-// State is StateOf in the view's protocol.
+// State reads the holders and waiters of an object.
 func (e *Engine) State(ctx context.Context, kind hold.Kind, name string) (hold.State, error) {
-	return e.StateOf(ctx, e.Object(kind, name))
-}
-
-// StateOf reads the holders and waiters of an object.
-func (e *Engine) StateOf(ctx context.Context, o protocol.Object) (hold.State, error) {
+	o := e.Object(kind, name)
 	if err := checkObject(o); err != nil {
 		return hold.State{}, err
 	}
 	return inspect.State(ctx, e, o)
 }
 
-// Force is ForceOf in the view's protocol.
+// Force removes holders of an object: those given, or else the ones there now.
 func (e *Engine) Force(ctx context.Context, kind hold.Kind, name string, owners []string) error {
-	return e.ForceOf(ctx, e.Object(kind, name), owners)
-}
-
-// ForceOf removes holders of an object: those given, or else the ones there now.
-func (e *Engine) ForceOf(ctx context.Context, o protocol.Object, owners []string) error {
+	o := e.Object(kind, name)
 	if err := checkObject(o); err != nil {
 		return err
 	}
@@ -67,7 +59,7 @@ func (e *Engine) ForceOf(ctx context.Context, o protocol.Object, owners []string
 	}
 	if owners = slices.Clone(owners); len(owners) == 0 {
 		// Named, so that a resend cannot hit a later holder.
-		state, err := e.StateOf(ctx, o)
+		state, err := inspect.State(ctx, e, o)
 		if err != nil {
 			return err
 		}
@@ -101,7 +93,7 @@ func (e *Engine) List(ctx context.Context, prefix string) ([]hold.State, error) 
 		if checkObject(o) != nil || o.Key != e.Key(f.Space, f.Name) {
 			return hold.State{}, false, nil
 		}
-		state, err := e.StateOf(ctx, o)
+		state, err := inspect.State(ctx, e, o)
 		if errors.Is(err, lua.ErrNotLock) {
 			err = nil
 		}

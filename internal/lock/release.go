@@ -60,18 +60,9 @@ func (h *Held) Finish(ctx context.Context) error {
 
 // Conclude records the outcome of work, and only then releases, in the background.
 // It returns an error if the record is not acknowledged or the hold did not last.
-// If ctx ends first, the record goes on in the background too.
-func (h *Held) Conclude(ctx context.Context, record lua.Command) error {
-	return h.conclude(ctx, record, false)
-}
-
-// ConcludeAndWait is Conclude for a name that may be tried again at once. It waits
-// for the release too.
-func (h *Held) ConcludeAndWait(ctx context.Context, record lua.Command) error {
-	return h.conclude(ctx, record, true)
-}
-
-func (h *Held) conclude(ctx context.Context, record lua.Command, awaitRelease bool) error {
+// If ctx ends first, the record goes on in the background too. For a name that may
+// be tried again at once, set awaitRelease.
+func (h *Held) Conclude(ctx context.Context, record lua.Command, awaitRelease bool) error {
 	e, l := h.e, h.members[0].Lease
 	c := transport.NewCall(record, mono.Now().Add(min(e.Watchdog, MaxTrouble)), wait.Patience)
 	check := l.Update(0, 0, wait.Patience) // since nobody will hear what the release finds
@@ -95,27 +86,28 @@ func (h *Held) conclude(ctx context.Context, record lua.Command, awaitRelease bo
 // giveBack gives up the members from first on, of a hold that has not begun,
 // and waits for Redis for at most d, or a moment past the end of ctx.
 func (h *Held) giveBack(ctx context.Context, first int, d time.Duration) {
-	var departures []departure
-	var done []<-chan struct{}
+	departures := h.departAll(first, (*member).giveBack)
+	b := boundWithin(ctx, d)
+	for _, d := range departures {
+		if d.removed != nil {
+			b.await(d.removed) // what fails is tried in the background
+		}
+	}
+	for _, d := range departures {
+		d.turn.End()
+	}
+}
+
+// departAll has the members from first on depart, in one pipeline for each primary.
+func (h *Held) departAll(first int, depart func(*member) departure) (departures []departure) {
 	h.e.shared().transport.Together(func() {
 		for i := first; i < len(h.members); i++ {
 			if m := &h.members[i]; m.hasLease() {
-				departure := m.giveBack()
-				if departures = append(departures, departure); departure.removal != nil {
-					done = append(done, departure.removal.Done())
-				} else if departure.abandoned != nil {
-					done = append(done, departure.abandoned)
-				}
+				departures = append(departures, depart(m))
 			}
 		}
 	})
-	b := boundWithin(ctx, d)
-	for _, c := range done {
-		b.await(c) // what fails is tried in the background
-	}
-	for _, departure := range departures {
-		departure.turn.End()
-	}
+	return departures
 }
 
 // drop takes the members off their leases, and waits for what Redis must be told.
@@ -130,14 +122,8 @@ func (h *Held) drop(ctx context.Context) error {
 }
 
 func (h *Held) dropAll(b *bound) (worst error) {
-	departures := make([]departure, len(h.members))
-	h.e.shared().transport.Together(func() {
-		for i := range h.members {
-			departures[i] = h.members[i].depart(false, nil)
-		}
-	})
-	for i := range departures {
-		if err := h.await(&departures[i], b); worst == nil || errors.Is(err, hold.ErrLost) {
+	for _, d := range h.departAll(0, func(m *member) departure { return m.depart(false, nil) }) {
+		if err := h.await(&d, b); worst == nil || errors.Is(err, hold.ErrLost) {
 			worst = err
 		}
 	}
@@ -146,12 +132,13 @@ func (h *Held) dropAll(b *bound) (worst error) {
 
 // A departure is what is still under way for a member that has left its lease.
 type departure struct {
-	lease     *lease.Lease
-	turn      *local.Turn[*lease.Lease] // that is to end
-	removal   *lease.Removal
-	abandoned <-chan struct{} // the removal of a lease that was lost
-	update    *transport.Call
-	err       error
+	lease *lease.Lease
+	turn  *local.Turn[*lease.Lease] // that is to end
+	// call is the release, or if users are left, the update that tells Redis.
+	call *transport.Call
+	// removed delivers when the owner is gone from Redis, if it is to go.
+	removed <-chan struct{}
+	err     error
 }
 
 // depart takes m off its lease. If it was the last, the lease is passed on or released.
@@ -166,19 +153,18 @@ func (m *member) depart(inline bool, interrupt <-chan struct{}) departure {
 	switch {
 	case !left.Last:
 		if d.turn = nil; d.err == nil && (left.Downgraded || m.nested && l.Object().Traits().Foreign) {
-			d.update = l.Update(0, mono.Now().Add(lease.ReleaseWait), wait.Patience)
-			e.send(d.update)
+			d.call = l.Update(0, mono.Now().Add(lease.ReleaseWait), wait.Patience)
+			e.send(d.call)
 		}
 	case d.err == nil && turn.Pass():
 		d.turn = nil
 	default:
-		if d.removal = l.Release(inline, interrupt); d.removal != nil {
-			break
-		}
-		if d.err = l.Err(); d.err == nil || errors.Is(d.err, hold.ErrReleased) {
+		if d.call = l.Release(inline, interrupt); d.call != nil {
+			d.removed = d.call.Done()
+		} else if d.err = l.Err(); d.err == nil || errors.Is(d.err, hold.ErrReleased) {
 			d.turn, d.err = nil, nil // another reader has come since
 		} else {
-			d.abandoned = l.Abandon(e.Watchdog)
+			d.removed = l.Abandon(e.Watchdog)
 		}
 	}
 	return d
@@ -194,16 +180,16 @@ func (m *member) giveBack() departure {
 // await returns the result of a departure, and then lets the next goroutine lead.
 func (h *Held) await(d *departure, b *bound) error {
 	switch {
-	case d.removal != nil && !b.await(d.removal.Done()), d.update != nil && !b.await(d.update.Done()):
+	case d.call == nil:
+	case !b.await(d.call.Done()):
 		d.err = b.unanswered()
-	case d.removal != nil:
-		var reply lua.Reply
-		reply, d.err = d.removal.Result()
-		d.removal.Free()
-		h.e.rest(d.lease, reply)
-	case d.update != nil:
+	case d.removed != nil:
+		d.err = d.call.Err
+		h.e.rest(d.lease, d.call.Reply)
+		d.call.Free()
+	default:
 		if d.err = d.lease.Err(); d.err == nil || errors.Is(d.err, hold.ErrReleased) {
-			d.err = d.update.Err
+			d.err = d.call.Err
 		}
 	}
 	d.turn.End()

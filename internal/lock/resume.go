@@ -105,7 +105,7 @@ func (e *Engine) awaitUnresume(ctx context.Context, t ticket) (err error) {
 // takeOver returns a call, for the caller to send, that moves the ticket's hold to k's owner.
 func (k *asker) takeOver(t ticket, deadline mono.Time, patience time.Duration) *transport.Call {
 	k.ask.Owner = k.e.NewOwner()
-	cmd, _ := k.object.Transfer(k.object, lua.Move{From: t.owner, To: k.ask.Owner, Claim: t.claim, Lease: k.ask.Lease})
+	cmd := k.object.Transfer(k.object, lua.Move{From: t.owner, To: k.ask.Owner, Claim: t.claim, Lease: k.ask.Lease})
 	cmd.Grants = true // Redis may have forgotten an earlier Resume
 	k.last = transport.NewCall(cmd, deadline, patience)
 	return k.last
@@ -120,6 +120,6 @@ func (k *asker) handBack(t ticket, dead bool, retry time.Duration) <-chan struct
 	case dead:
 		return k.keeper.Discard(k.object, k.ask.Owner, retry, k.last.Unsure)
 	}
-	back, _ := k.object.Transfer(k.object, lua.Move{From: k.ask.Owner, To: t.owner, Claim: t.claim, Lease: t.lease})
+	back := k.object.Transfer(k.object, lua.Move{From: k.ask.Owner, To: t.owner, Claim: t.claim, Lease: t.lease})
 	return k.keeper.Post(back, retry)
 }

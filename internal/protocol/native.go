@@ -76,13 +76,11 @@ func (*Native) Release(o Object, owner string, m Manner) lua.Command {
 func (*Native) Rest(lua.Reply, mono.Time) time.Duration { return 0 }
 
 // Transfer implements [Protocol].
-func (*Native) Transfer(o Object, m lua.Move) (lua.Command, bool) {
-	return lua.Transfer(o.Key, m), true
-}
+func (*Native) Transfer(o Object, m lua.Move) lua.Command { return lua.Transfer(o.Key, m) }
 
 // Force implements [Protocol].
-func (*Native) Force(o Object, holder, other string, d time.Duration) (lua.Command, bool) {
-	return lua.Force(o.Key, holder, other, d), true
+func (*Native) Force(o Object, holder, other string, d time.Duration) lua.Command {
+	return lua.Force(o.Key, holder, other, d)
 }
 
 // State implements [Protocol].

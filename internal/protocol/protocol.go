@@ -35,8 +35,7 @@ type Ask struct {
 	Owner  string
 	Lease  time.Duration
 	Claim  lua.Claim
-	Ticket lua.Ticket    // lua.NoTicket for the last request of a wait
-	Wait   time.Duration // that is left
+	Ticket lua.Ticket // lua.NoTicket for the last request of a wait
 	Inbox  string
 	// Serial, unless it is 0, says that the waiter takes a hand-over.
 	Serial int
@@ -87,10 +86,9 @@ type Protocol interface {
 	// Rest returns how long a process leaves the object to others after a release with that reply.
 	Rest(r lua.Reply, granted mono.Time) time.Duration
 
-	// Transfer and Force report false if the protocol cannot. Their replies are
-	// read with lua.Reply.Held.
-	Transfer(o Object, m lua.Move) (lua.Command, bool)
-	Force(o Object, holder, other string, d time.Duration) (lua.Command, bool)
+	// The replies of Transfer and Force are read with lua.Reply.Held.
+	Transfer(o Object, m lua.Move) lua.Command
+	Force(o Object, holder, other string, d time.Duration) lua.Command
 
 	// State reads one page, from lua.FirstPage until that comes again.
 	State(o Object, cursor string) lua.Command

@@ -90,12 +90,12 @@ func (*redissonLock) Rest(r lua.Reply, granted mono.Time) time.Duration {
 	return 0
 }
 
-func (*redissonLock) Transfer(o Object, m lua.Move) (lua.Command, bool) {
-	return lua.RedissonLock(o.Key).Transfer(m), true
+func (*redissonLock) Transfer(o Object, m lua.Move) lua.Command {
+	return lua.RedissonLock(o.Key).Transfer(m)
 }
 
-func (*redissonLock) Force(o Object, holder, other string, d time.Duration) (lua.Command, bool) {
-	return lua.RedissonLock(o.Key).Force(holder, other, d), true
+func (*redissonLock) Force(o Object, holder, other string, d time.Duration) lua.Command {
+	return lua.RedissonLock(o.Key).Force(holder, other, d)
 }
 
 func (*redissonLock) State(o Object, _ string) lua.Command { return lua.RedissonState(o.Key) }
@@ -158,12 +158,12 @@ func (*redissonPermits) Release(o Object, owner string, _ Manner) lua.Command {
 
 func (*redissonPermits) Rest(lua.Reply, mono.Time) time.Duration { return 0 }
 
-func (*redissonPermits) Transfer(o Object, m lua.Move) (lua.Command, bool) {
-	return semaphore(o).Transfer(m), true
+func (*redissonPermits) Transfer(o Object, m lua.Move) lua.Command {
+	return semaphore(o).Transfer(m)
 }
 
-func (*redissonPermits) Force(o Object, holder, other string, d time.Duration) (lua.Command, bool) {
-	return semaphore(o).Force(holder, other, d), true
+func (*redissonPermits) Force(o Object, holder, other string, d time.Duration) lua.Command {
+	return semaphore(o).Force(holder, other, d)
 }
 
 func (*redissonPermits) Entries(r lua.Reply) ([]lua.Entry, string, error) {

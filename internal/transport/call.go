@@ -21,8 +21,9 @@ type Call struct {
 	Patience time.Duration
 	// Watcher, if not nil, hears of each failed attempt. It must not block.
 	Watcher Watcher
-	// Then, if not nil, is called when the call ends. It must not block.
-	Then func(*Call)
+	// Then, if not nil, is called when the call ends, and must not block. If it
+	// reports that it has sent the call again, the call has not ended after all.
+	Then func(*Call) (resent bool)
 	// Inline is set if the sender will only wait, and so may do the I/O itself.
 	// It is interrupted soon after Interrupt is closed.
 	Inline    bool
@@ -40,6 +41,7 @@ type Call struct {
 	Asked bool
 
 	router    *Router
+	pool      *sync.Pool // nil if it is not to be recycled
 	done      chan struct{}
 	ask       *node // where the last ASK pointed
 	queued    mono.Time
@@ -51,6 +53,7 @@ type Call struct {
 	tries     uint16
 	hops      uint8
 	eval      bool // the server lacks the script
+	heard     bool // only the sender uses it
 }
 
 // A Watcher hears of trouble.
@@ -64,30 +67,53 @@ type position struct {
 
 // NewCall returns a call that can be waited for.
 func NewCall(cmd lua.Command, deadline mono.Time, patience time.Duration) *Call {
-	c, _ := calls.Get().(*Call)
-	c.Command, c.Deadline, c.Patience, c.done = cmd, deadline, patience, make(chan struct{})
+	return &Call{Command: cmd, Deadline: deadline, Patience: patience, done: make(chan struct{}, 1)}
+}
+
+// PooledCall is NewCall for a call that [Call.Free] returns to pool, with its
+// channel. A pool is for one client, since a channel must stay in its synctest bubble.
+func PooledCall(pool *sync.Pool, cmd lua.Command, deadline mono.Time, patience time.Duration) *Call {
+	c, ok := pool.Get().(*Call)
+	if !ok {
+		c = NewCall(cmd, deadline, patience)
+	}
+	c.Command, c.Deadline, c.Patience, c.pool = cmd, deadline, patience, pool
 	return c
 }
 
-var calls = sync.Pool{New: func() any { return new(Call) }}
-
-// Free recycles a call from [NewCall] that has ended.
+// Free is for a call whose Done has delivered, and that is not used again.
 func (c *Call) Free() {
-	*c = Call{}
-	calls.Put(c)
+	if pool := c.pool; pool != nil {
+		*c = Call{done: c.done}
+		pool.Put(c)
+	}
 }
 
-// Done is closed when a call from [NewCall] has ended.
-func (c *Call) Done() <-chan struct{} { return c.done }
+// Done delivers when the call has ended: once, or after [Call.Heard] always.
+func (c *Call) Done() <-chan struct{} {
+	if c.heard {
+		return ended
+	}
+	return c.done
+}
+
+var ended = func() chan struct{} {
+	c := make(chan struct{})
+	close(c)
+	return c
+}()
+
+// Heard notes that Done has delivered, and returns the call's error.
+func (c *Call) Heard() error {
+	c.heard = true
+	return c.Err
+}
 
 // End is for whatever carries the call.
 func (c *Call) End(err error) {
-	done := c.done // Then may use the call again
-	if c.Err = err; c.Then != nil {
-		c.Then(c)
-	}
-	if done != nil {
-		close(done)
+	c.Err = err
+	if resent := c.Then != nil && c.Then(c); !resent && c.done != nil {
+		c.done <- struct{}{}
 	}
 }
 

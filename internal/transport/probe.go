@@ -3,6 +3,7 @@ package transport
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -27,7 +28,7 @@ func (w *watch) probe() {
 	r := w.router
 	tick := time.NewTicker(probeEvery)
 	defer tick.Stop()
-	var testing chan struct{}
+	var testing atomic.Bool
 	for w.ctx.Err() == nil {
 		var wanted, clustered bool
 		var acks int
@@ -43,11 +44,9 @@ func (w *watch) probe() {
 			return
 		}
 		// A slow replica may take longer than a round, so this runs aside.
-		if testing == nil && acks > 0 {
-			done := make(chan struct{})
-			testing = done
+		if acks > 0 && !testing.Swap(true) {
 			r.spawn(func() {
-				defer close(done)
+				defer testing.Store(false)
 				w.testReplicas(acks)
 			})
 		}
@@ -62,11 +61,6 @@ func (w *watch) probe() {
 		select {
 		case <-tick.C:
 		case <-w.ctx.Done():
-		}
-		select {
-		case <-testing:
-			testing = nil
-		default:
 		}
 	}
 }

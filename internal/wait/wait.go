@@ -58,6 +58,7 @@ type Listener interface {
 type Room struct {
 	transport Transport
 	inboxes   Inboxes
+	calls     sync.Pool
 	sleepers  atomic.Int64
 	closing   chan struct{}
 	close     func()
@@ -107,6 +108,11 @@ func Interrupted(ctx context.Context, trouble error) error {
 	return err
 }
 
+// NewCall returns a call that is recycled if it is freed.
+func (r *Room) NewCall(cmd lua.Command, deadline mono.Time, patience time.Duration) *transport.Call {
+	return transport.PooledCall(&r.calls, cmd, deadline, patience)
+}
+
 // Run sends c, and waits as Await does.
 func (r *Room) Run(ctx context.Context, c *transport.Call) error {
 	c.Inline, c.Interrupt = true, ctx.Done()
@@ -119,12 +125,12 @@ func (r *Room) Run(ctx context.Context, c *transport.Call) error {
 func (r *Room) Await(ctx context.Context, c *transport.Call) (err error) {
 	select {
 	case <-c.Done(): // as after an inline call; this is far cheaper than the select below
-		return c.Err
+		return c.Heard()
 	default:
 	}
 	select {
 	case <-c.Done():
-		return c.Err
+		return c.Heard()
 	case <-ctx.Done():
 		err = Interrupted(ctx, c.Trouble())
 	case <-r.closing:
@@ -228,7 +234,7 @@ func (w *Wait) limits() (deadline mono.Time, patience time.Duration) {
 // After an error the call may still be under way.
 func (w *Wait) Send(cmd lua.Command, watcher transport.Watcher) (*transport.Call, error) {
 	deadline, patience := w.limits()
-	c, since := transport.NewCall(cmd, deadline, patience), cmp.Or(w.troubled, w.asked)
+	c, since := w.room.NewCall(cmd, deadline, patience), cmp.Or(w.troubled, w.asked)
 	c.Watcher, w.troubled = watcher, 0
 	err := w.room.Run(w.ctx, c)
 	switch {

@@ -59,6 +59,20 @@ func TestReplyThatHasComeIsNotLostToCancellation(t *testing.T) {
 	}
 }
 
+func TestCallStaysEndedUntilItIsRecycled(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		room := NewRoom(sendFunc(func(c *transport.Call) { time.AfterFunc(time.Second, func() { c.End(nil) }) }), nil)
+		for range 20 {
+			c, start := room.NewCall(lua.Command{}, 0, 0), time.Now()
+			if err := room.Run(t.Context(), c); err != nil || time.Since(start) != time.Second {
+				t.Fatalf("got %v after %v, want its own reply after 1s", err, time.Since(start))
+			}
+			<-c.Done() // as an undo does; the bubble deadlocks if this blocks
+			c.Free()
+		}
+	})
+}
+
 func TestInterruptionKeepsItsCausesButNeverSeemsBusy(t *testing.T) {
 	why := errors.New("why")
 	for cause, kept := range map[error]bool{why: true, hold.ErrNotAcquired: false} {
@@ -118,6 +132,7 @@ func troubled(t *testing.T, c *transport.Call) {
 	c.Deadline = 0
 	router.Send(c)
 	<-c.Done()
+	_ = c.Heard() // the room waits for it too
 	router.Close()()
 }
 
