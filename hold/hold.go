@@ -67,7 +67,8 @@ func (h *Hold) Context() context.Context {
 }
 
 // Until returns the time at which the hold is lost unless it is renewed first,
-// or the zero time if it has ended.
+// or the zero time if it has ended. In the first second of a hold that had to
+// wait, it may itself wait for the first renewal.
 func (h *Hold) Until() time.Time {
 	if h == nil {
 		return time.Time{}

@@ -182,6 +182,24 @@ func TestProvisionalLeaseIsSoonMadeWhole(t *testing.T) {
 	})
 }
 
+func TestProvisionalLeaseIsNotWaitedForOnceLostOrLate(t *testing.T) {
+	inBubble(t, func(f *fake) {
+		provisional := func(g *Grant) { g.Provisional = true }
+		lost, _ := f.keep("a", lua.Lapse, watchdog, provisional)
+		if _ = lost.Lose(ErrGone); lost.Provisional() != 0 {
+			f.Error("a lost lease would be renewed")
+		}
+		f.with(func(s *server) { s.down = true })
+		late, _ := f.keep("b", lua.Lapse, watchdog, provisional)
+		if synctest.Sleep(CompletedWithin - 1); late.Provisional() != watchdog {
+			f.Error("it is given up too soon")
+		}
+		if synctest.Sleep(1); late.Provisional() != 0 || late.Err() != nil {
+			f.Errorf("callers would wait for %v more, or it has ended: %v", late.Provisional(), late.Err())
+		}
+	})
+}
+
 func TestCountIsWrittenBehindAndOnlyIfItDiffers(t *testing.T) {
 	inBubble(t, func(f *fake) {
 		l, u := f.keep("a", watchdog, watchdog)

@@ -17,6 +17,8 @@ const (
 	recountAfter = 50 * time.Millisecond
 	// A provisional lease is made whole after this long, so that a short hold need not be.
 	completeAfter = 2 * time.Millisecond
+	// CompletedWithin is how long after the grant that is worth waiting for.
+	CompletedWithin = time.Second
 	// patience is how long a primary may be silent once a command's time is up.
 	patience = 2 * time.Second
 )
@@ -91,11 +93,12 @@ func (l *Lease) Wants(d time.Duration, renewed bool) time.Duration {
 	return d
 }
 
-// Provisional returns the lease that was asked for, if the trust is still that of a hand-over.
+// Provisional returns the lease that was asked for, if the trust is still that of a
+// hand-over and a renewal is worth waiting for.
 func (l *Lease) Provisional() time.Duration {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !l.provisional {
+	if !l.provisional || l.ended != nil || mono.Now().Sub(l.born) >= CompletedWithin {
 		return 0
 	}
 	return l.period

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/redbaton/redbaton/hold"
+	"github.com/redbaton/redbaton/internal/lease"
 	"github.com/redbaton/redbaton/internal/mono"
 	"github.com/redbaton/redbaton/internal/telemetry"
 	"github.com/redbaton/redbaton/internal/transport"
@@ -185,7 +186,7 @@ func (h *Held) Until() time.Time {
 		if whole := m.Provisional(); whole > 0 && !h.released.Load() {
 			c := m.Update(whole, 0, wait.Patience)
 			h.e.send(c)
-			within(wait.Patience, c.Done())
+			within(m.Born().Add(lease.CompletedWithin).Left(), c.Done())
 		}
 		until = min(until, m.Until())
 	}
