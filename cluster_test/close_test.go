@@ -103,3 +103,36 @@ func TestCloseAmidContentionLeavesNothingHeld(t *testing.T) {
 		x.drains()
 	}, allHolds...)
 }
+
+func TestCloseKeepsToItsDeadlineThoughItsContextCarriesALostHold(t *testing.T) {
+	t.Parallel()
+	for name, derive := range map[string]func(context.Context) context.Context{
+		"ended with it": func(held context.Context) context.Context { return held },
+		"outliving it":  context.WithoutCancel,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := onServer(t).client(redbaton.WithWatchdog(endless))
+			heldLock(t, c, "other")
+			held, _ := heldLock(t, c, "lost")
+			must(t, c.Mutex("lost").ForceRelease(t.Context()))
+			ctx, cancel := context.WithTimeout(derive(held), 100*time.Millisecond)
+			defer cancel()
+			wantErr(t, receive(t, spawn(func() error { return c.Close(ctx) })), context.DeadlineExceeded)
+		})
+	}
+}
+
+func TestCloseIsNotCutShortByTheContextOfALostHold(t *testing.T) {
+	t.Parallel()
+	c := onServer(t).client(redbaton.WithWatchdog(endless))
+	working, other := heldLock(t, c, "other")
+	request, cancel := context.WithCancel(t.Context())
+	held, _, err := c.Mutex("lost").Lock(request)
+	cancel()
+	must(t, errors.Join(err, c.Mutex("lost").ForceRelease(t.Context())))
+	closed := spawn(func() error { return c.Close(context.WithoutCancel(held)) })
+	receive(t, working.Done())
+	linger(t.Context(), 100*time.Millisecond) // as work that takes a moment to stop
+	must(t, errors.Join(other.Release(t.Context()), receive(t, closed)))
+}

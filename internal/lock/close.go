@@ -25,8 +25,15 @@ const (
 // It cannot wait for the holds that ctx carries. If there are any, it waits for
 // the others, and leaves the rest of its work to the background.
 func (e *Engine) Close(ctx context.Context) error {
-	limit, limited := ctx.Deadline()
-	own, ctx := heldBy(ctx).leasesOf(ctx, e)
+	own, behind := heldBy(ctx).leasesOf(ctx, e)
+	// The end of a hold, which is past or about to come, must not cut the wait short.
+	if limit, limited := ctx.Deadline(); ctx.Err() != nil || own > 0 && behind.Err() == nil {
+		if ctx = behind; limited {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithDeadline(behind, limit)
+			defer cancel()
+		}
+	}
 	if e.shut.Swap(true) {
 		if own > 0 {
 			return nil
@@ -47,11 +54,7 @@ func (e *Engine) Close(ctx context.Context) error {
 	if own == 0 {
 		return e.finish(ctx)
 	}
-	patience := e.Watchdog
-	if limited {
-		patience = min(patience, time.Until(limit))
-	}
-	until(ctx, patience, func() bool { return e.calls.Load() == 0 && e.keeper.Open() <= own })
+	until(ctx, e.Watchdog, func() bool { return e.calls.Load() == 0 && e.keeper.Open() <= own })
 	go func() {
 		if err := e.finish(context.Background()); err != nil {
 			e.Log.Warn("redbaton: closing did not end well", "error", err)

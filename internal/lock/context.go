@@ -194,8 +194,8 @@ func Holds(ctx context.Context, name string) bool {
 }
 
 // leasesOf counts e's client's live leases among h, which ctx carries, and the holds
-// that it was taken through. If there are any, it returns the context from which the
-// first was taken, which Close does not end. h may be nil.
+// that it was taken through. It also returns the context from which the first was
+// taken, which Close does not end. h may be nil.
 func (h *Held) leasesOf(ctx context.Context, e *Engine) (leases int, behind context.Context) {
 	seen, behind := map[*lease.Lease]bool{}, ctx
 	for ; h != nil; h = h.outer.Load() {
