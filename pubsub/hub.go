@@ -35,7 +35,6 @@ type Hub struct {
 	mu        sync.Mutex
 	sharded   bool // until a server refuses
 	warned    bool
-	serials   map[string]int // of the inboxes, by the node's address
 	listeners map[*redis.Client]*listener
 	waiters   map[string]map[*waiter]struct{} // by topic
 
@@ -49,7 +48,7 @@ type Hub struct {
 // node for the owner of a key, and calls broken once if pub/sub does not work.
 func NewHub(prefix string, cluster bool, node func(key string) *redis.Client, broken func(error)) *Hub {
 	h := &Hub{
-		prefix: prefix, sharded: cluster, node: node, broken: broken, serials: map[string]int{}, seed: maphash.MakeSeed(),
+		prefix: prefix, sharded: cluster, node: node, broken: broken, seed: maphash.MakeSeed(),
 		listeners: map[*redis.Client]*listener{}, waiters: map[string]map[*waiter]struct{}{},
 	}
 	h.ctx, h.stop = context.WithCancel(context.Background())
@@ -162,11 +161,8 @@ func (h *Hub) listen(w *waiter) string {
 	}
 	if l.inbox.name == "" {
 		// A node takes subscriptions only in its own slots.
-		addr := node.Options().Addr
-		if h.serials[addr] == 0 {
-			h.serials[addr] = len(h.serials) + 1
-		}
-		l.inbox = channel{h.prefix + strconv.Itoa(h.serials[addr]) + slot.Tag(slot.Of(w.key)), h.sharded}
+		number := maphash.String(h.seed, node.Options().Addr) % 1000
+		l.inbox = channel{h.prefix + strconv.FormatUint(number, 10) + slot.Tag(slot.Of(w.key)), h.sharded}
 		l.address = "p" + l.inbox.name
 		if h.sharded {
 			l.address = "s" + l.inbox.name

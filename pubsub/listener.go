@@ -3,6 +3,7 @@ package pubsub
 import (
 	"context"
 	"errors"
+	"maps"
 	"strings"
 	"time"
 
@@ -68,6 +69,10 @@ func (h *Hub) listener(node *redis.Client) *listener {
 		l.failures = old.failures
 	}
 	l.failures++
+	// Nobody asks again for a node that has left, or whose client has been replaced.
+	maps.DeleteFunc(h.listeners, func(_ *redis.Client, other *listener) bool {
+		return !other.retry.IsZero() && time.Since(other.retry) > maxBackoff
+	})
 	h.listeners[node] = l
 	h.active.Add(1)
 	h.running.Go(func() { h.run(l) })
