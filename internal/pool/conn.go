@@ -3,18 +3,27 @@ package pool
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/maintnotifications"
+
+	"github.com/redbaton/redbaton/internal/mono"
+	"github.com/redbaton/redbaton/internal/rediserr"
 )
 
 // Timeout replaces the client's own, which may be shorter than a WAIT or absent.
 const Timeout = 3 * time.Second
 
 var errReplaced = &net.OpError{Op: "dial", Err: errors.New("the connection has been closed")}
+
+// ErrAbandoned ends an exchange that go-redis has not returned from. It may still
+// write to the commands, so they must not be read.
+var ErrAbandoned = errors.New("the exchange was interrupted")
 
 // A Model is the borrowed client, whose options and hooks connections get.
 type Model interface {
@@ -44,6 +53,7 @@ type Conn struct {
 	hooked *redis.Client // runs the borrowed client's hooks, and then own
 	ctx    context.Context
 	cancel context.CancelFunc
+	late   bool // its socket was dialled for an earlier connection
 
 	// Only whoever has the connection uses these.
 	origin origin
@@ -60,14 +70,15 @@ type origin struct {
 	generation int // rises when the address leads to another server
 }
 
-func newConn(model Model, o origin) *Conn {
-	c := &Conn{origin: o}
+// newConn returns a connection over socket, or if that is nil, over one that is dialled at its first use.
+func newConn(p *Pool, model Model, o origin, socket net.Conn) *Conn {
+	c := &Conn{origin: o, socket: socket, late: socket != nil}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.own = newClient(model, func(opt *redis.Options) {
 		// The transport interrupts what takes too long, which saves setting deadlines.
 		opt.ReadTimeout, opt.WriteTimeout, opt.ContextTimeoutEnabled = -2, -2, false
 		opt.ConnMaxIdleTime, opt.ConnMaxLifetime, opt.ConnMaxLifetimeJitter = -1, 0, 0
-		opt.Dialer = c.once(opt.Dialer)
+		opt.Dialer = c.once(p.untilClosed(opt.Dialer), func(socket net.Conn) { p.keep(newConn(p, model, o, socket), mono.Now()) })
 	})
 	c.hooked = model.WithTimeout(Timeout)
 	c.hooked.AddHook(hook{c.own})
@@ -76,31 +87,38 @@ func newConn(model Model, o origin) *Conn {
 
 type dialFunc = func(context.Context, string, string) (net.Conn, error)
 
-func (c *Conn) once(dial dialFunc) dialFunc {
-	return func(ctx context.Context, network, addr string) (net.Conn, error) {
+// once lets a dial outlast an interruption, and then gives its socket to spare.
+// Otherwise a dial that is slower than the calls are patient would never succeed.
+func (c *Conn) once(dial dialFunc, spare func(net.Conn)) dialFunc {
+	return func(ctx context.Context, network, addr string) (_ net.Conn, err error) {
 		c.mu.Lock()
-		again := c.dialled
+		again, socket := c.dialled, c.socket
 		c.dialled = true
 		c.mu.Unlock()
 		if again {
 			return nil, errReplaced
 		}
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		defer context.AfterFunc(c.ctx, cancel)()
-		socket, err := dial(ctx, network, addr)
-		if err != nil {
-			return nil, err
-		}
-		c.mu.Lock()
-		c.socket = socket
-		c.mu.Unlock()
-		if c.ctx.Err() != nil {
-			_ = socket.Close()
+		if socket == nil {
+			if socket, err = dial(ctx, network, addr); err != nil {
+				return nil, err
+			}
+			if !c.attach(socket) {
+				spare(socket)
+				return nil, errReplaced
+			}
 		}
 		// Hiding the socket spares go-redis's system call before each use.
 		return struct{ net.Conn }{socket}, nil
 	}
+}
+
+func (c *Conn) attach(socket net.Conn) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ctx.Err() == nil {
+		c.socket = socket
+	}
+	return c.socket != nil
 }
 
 // Peer returns the address that was reached, or "" if nothing was sent.
@@ -110,27 +128,41 @@ func (c *Conn) Peer() string {
 	if c.socket == nil {
 		return ""
 	}
-	return "at " + c.socket.RemoteAddr().String()
+	return fmt.Sprint("at ", c.socket.RemoteAddr()) // which may be nil
 }
 
 // Used reports whether the connection has been in the pool, and so has worked.
 func (c *Conn) Used() bool { return c.used }
 
+// Fresh reports whether the connection was dialled for its present exchange.
+func (c *Conn) Fresh() bool { return !c.used && !c.late }
+
 func (c *Conn) from() origin { return c.origin }
 
 func (c *Conn) join(generation int) { c.origin.generation = generation }
 
-// park reports whether the connection can be used again.
-func (c *Conn) park() bool {
-	c.used = true
-	return c.ctx.Err() == nil
-}
+func (c *Conn) markUsed() { c.used = true }
+
+func (c *Conn) reusable() bool { return c.ctx.Err() == nil }
 
 // Open reports whether go-redis has not hung up.
 func (c *Conn) Open() bool { return c.own.PoolStats().TotalConns > 0 }
 
 // Exchange sends cmds and reads their replies.
-func (c *Conn) Exchange(cmds []redis.Cmder) error { return run(c.ctx, c.hooked, cmds) }
+func (c *Conn) Exchange(cmds []redis.Cmder) error {
+	if c.used {
+		return run(c.ctx, c.hooked, cmds)
+	}
+	// The handshake calls the program's credentials provider, which may take no context.
+	result, own := make(chan error, 1), slices.Clone(cmds)
+	go func() { result <- run(c.ctx, c.hooked, own) }()
+	select {
+	case err := <-result:
+		return err
+	case <-c.ctx.Done():
+		return ErrAbandoned
+	}
+}
 
 func run(ctx context.Context, rdb *redis.Client, cmds []redis.Cmder) error {
 	pipe := rdb.Pipeline()
@@ -155,7 +187,9 @@ func (c *Conn) Retire() { c.cancel() }
 
 // Close closes the connection.
 func (c *Conn) Close() {
-	c.cancel()
+	if c.cancel(); c.late {
+		c.Interrupt() // go-redis may never have had the socket
+	}
 	_ = c.own.Close()
 }
 
@@ -170,7 +204,12 @@ func (hook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 		if cmd.Name() == "hello" {
 			return redis.Nil
 		}
-		return next(ctx, cmd)
+		err := next(ctx, cmd)
+		if cmd.Name() == "auth" && rediserr.NeedsNoPassword(err) { // HELLO would have been accepted
+			cmd.SetErr(nil)
+			return nil
+		}
+		return err
 	}
 }
 

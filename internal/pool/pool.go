@@ -6,10 +6,13 @@
 //
 // A connection is idle, or with one user, who puts it back or closes it. When the
 // address leads to another server, the generation rises, and older connections are
-// closed as they come back.
+// closed as they come back. A dial that its user did not wait for goes on, and
+// gives an idle connection that has yet to be used.
 package pool
 
 import (
+	"context"
+	"net"
 	"slices"
 	"sync"
 	"time"
@@ -24,6 +27,8 @@ const idleFor = 5 * time.Minute
 
 // A Pool has the idle connections of one node.
 type Pool struct {
+	closing context.Context
+
 	mu     sync.Mutex
 	model  Model // the program's own value, which == may panic on
 	origin origin
@@ -39,8 +44,17 @@ type idler struct {
 	worked mono.Time
 }
 
-// New returns an empty Pool.
-func New(model Model) *Pool { return &Pool{model: model} }
+// New returns an empty Pool, whose dials end with closing.
+func New(closing context.Context, model Model) *Pool { return &Pool{closing: closing, model: model} }
+
+func (p *Pool) untilClosed(dial dialFunc) dialFunc {
+	return func(ctx context.Context, network, addr string) (net.Conn, error) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(p.closing, cancel)()
+		return dial(ctx, network, addr)
+	}
+}
 
 // Get returns the connection that was used last, or a new one.
 func (p *Pool) Get() *Conn {
@@ -60,7 +74,7 @@ func (p *Pool) Fresh() *Conn {
 	p.mu.Lock()
 	model, o := p.model, p.origin
 	p.mu.Unlock()
-	return newConn(model, o)
+	return newConn(p, model, o, nil)
 }
 
 // Follow has connections run the hooks of go-redis's client of the node, if the
@@ -83,8 +97,13 @@ func (p *Pool) Current(c *Conn) bool {
 
 // Put takes back a connection that has answered what was sent at worked.
 func (p *Pool) Put(c *Conn, worked mono.Time) {
+	c.markUsed()
+	p.keep(c, worked)
+}
+
+func (p *Pool) keep(c *Conn, worked mono.Time) {
 	p.mu.Lock()
-	keep := c.from() == p.origin && !p.closed && c.park()
+	keep := c.from() == p.origin && !p.closed && c.reusable()
 	if keep {
 		p.used, p.idle = true, append(p.idle, idler{c, worked})
 		if p.timer == nil {

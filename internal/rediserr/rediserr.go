@@ -92,6 +92,11 @@ func Replied(err error) bool {
 	return ok
 }
 
+// NeedsNoPassword reports whether err answers AUTH on a server that lets everyone in.
+func NeedsNoPassword(err error) bool {
+	return Replied(err) && strings.Contains(err.Error(), "without any password configured")
+}
+
 // HungUp reports whether the other side closed the connection.
 func HungUp(err error) bool { return errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) }
 

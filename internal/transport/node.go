@@ -76,7 +76,7 @@ type lane struct {
 }
 
 func newNode(ctx context.Context, r *Router, cfg Config, model pool.Model, addr string) *node {
-	n := &node{router: r, addr: addr, closing: ctx.Done(), model: model, pool: pool.New(model), wake: make(chan *lane), took: quick, best: quick}
+	n := &node{router: r, addr: addr, closing: ctx.Done(), model: model, pool: pool.New(ctx, model), wake: make(chan *lane), took: quick, best: quick}
 	n.watch = newWatch(ctx, r, n, n.pool, cfg)
 	return n
 }

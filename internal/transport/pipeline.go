@@ -137,8 +137,14 @@ func (p *pipeline) exchange() (time.Duration, error) {
 	p.sent = mono.Now()
 	err := conn.Exchange(p.wire)
 	took := max(mono.Now().Sub(p.sent), 1)
+	if errors.Is(err, pool.ErrAbandoned) {
+		return 0, p.fail(conn, t, err)
+	}
 	// If the handshake was refused, every command has that error, and go-redis has hung up.
 	if last := p.wire[len(p.wire)-1]; broken(last) || err != nil && (!rediserr.Replied(err) || !conn.Open()) {
+		if i := slices.IndexFunc(p.wire, broken); i >= 0 {
+			err = p.wire[i].Err()
+		}
 		return 0, p.fail(conn, t, err)
 	}
 	wrote := confirm && p.wrote()
@@ -205,9 +211,6 @@ func (p *pipeline) discover() error {
 
 // fail deals with a broken connection.
 func (p *pipeline) fail(conn *pool.Conn, t trailer, err error) error {
-	if i := slices.IndexFunc(p.wire, broken); i >= 0 {
-		err = p.wire[i].Err()
-	}
 	p.err, p.unsent = err, conn.Peer() == "" || rediserr.Of(err) == rediserr.Unsent || rediserr.Replied(err)
 	conn.Close()
 	p.pool.DrainBefore(p.since)

@@ -2,6 +2,7 @@ package transport
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -70,8 +71,7 @@ func (w *watch) aside(c *pool.Conn, cmds []redis.Cmder) bool {
 	ctx, cancel := context.WithTimeout(w.ctx, pool.Timeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, c.Interrupt)()
-	_ = c.Exchange(cmds) // each command has its own
-	return !slices.ContainsFunc(cmds, broken)
+	return !errors.Is(c.Exchange(cmds), pool.ErrAbandoned) && !slices.ContainsFunc(cmds, broken)
 }
 
 // testReplicas writes, and waits for acks replicas. Only that tells one that is

@@ -84,7 +84,7 @@ func (w *watch) learn(c *pool.Conn, t trailer, wrote bool, sent mono.Time) verdi
 		if info.ID == "" && w.router.isSentinel() {
 			info.ID = c.Peer()
 		}
-		if w.observe(info, sent, !c.Used()) {
+		if w.observe(c, info, sent) {
 			w.pool.Renew(c)
 		}
 	}
@@ -114,9 +114,11 @@ func (w *watch) learn(c *pool.Conn, t trailer, wrote bool, sent mono.Time) verdi
 
 // hungUp tells a proxy that hangs up on a command of the trailer from a broken connection.
 func (w *watch) hungUp(c *pool.Conn, t trailer) verdict {
+	if !c.Fresh() {
+		w.broke()
+	}
 	switch {
 	case c.Used():
-		w.broke()
 	case t.asksInfo() && !w.seen() && w.hangsUpOn("info", primary.Sections[0]):
 		w.hideInfo()
 		return verdict{err: errAgain}

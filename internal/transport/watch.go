@@ -80,13 +80,13 @@ func (w *watch) trailer(c *pool.Conn, confirm bool) trailer {
 	return newTrailer(plan, info)
 }
 
-func (w *watch) observe(info primary.Info, sent mono.Time, fresh bool) (replaced bool) {
+func (w *watch) observe(c *pool.Conn, info primary.Info, sent mono.Time) (replaced bool) {
 	w.see(info.Shown)
 	w.change(func(s *primary.State, now mono.Time) {
-		if !fresh {
+		if c.Used() {
 			replaced = s.Observe(info, sent, now)
-		} else if replaced = s.ObserveFresh(info, sent, now); !w.router.IsCluster() {
-			// A cluster client dials the address that it was given, which proves nothing.
+		} else if replaced = s.ObserveFresh(info, sent, now); c.Fresh() && !w.router.IsCluster() {
+			// An earlier dial proves nothing, nor does that of a cluster client, whose address is given.
 			s.Reached(sent, now)
 		}
 	})
