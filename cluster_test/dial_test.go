@@ -84,3 +84,31 @@ func TestConnectionWithNoRemoteAddressIsReplacedLikeAnyOther(t *testing.T) {
 	proxy.CloseConnections()
 	tokenOf(t, c, struckName)
 }
+
+// A buffered connection notes the size of the buffer that it is read into.
+type buffered struct {
+	net.Conn
+	size *atomic.Int64
+}
+
+func (c buffered) Read(b []byte) (int, error) {
+	c.size.CompareAndSwap(0, int64(len(b)))
+	return c.Conn.Read(b)
+}
+
+func TestConnectionsHaveTheBuffersOfPipelines(t *testing.T) {
+	t.Parallel()
+	for set, want := range map[int]int64{0: redis.DefaultPipelineBufferSize, 8192: 8192} {
+		var size atomic.Int64
+		c, _ := dialled(t, func(opt *redis.Options) {
+			dial := opt.Dialer
+			opt.PipelineReadBufferSize, opt.Dialer = set, func(ctx context.Context, network, addr string) (net.Conn, error) {
+				conn, err := dial(ctx, network, addr)
+				return buffered{conn, &size}, err
+			}
+		})
+		if tokenOf(t, c, struckName); size.Load() != want {
+			t.Errorf("with the option at %d, the buffer has %d bytes, want %d", set, size.Load(), want)
+		}
+	}
+}

@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -78,6 +79,9 @@ func newConn(p *Pool, model Model, o origin, socket net.Conn) *Conn {
 		// The transport interrupts what takes too long, which saves setting deadlines.
 		opt.ReadTimeout, opt.WriteTimeout, opt.ContextTimeoutEnabled = -2, -2, false
 		opt.ConnMaxIdleTime, opt.ConnMaxLifetime, opt.ConnMaxLifetimeJitter = -1, 0, 0
+		// It carries only pipelines, so it has the buffers that go-redis gives those.
+		opt.ReadBufferSize = cmp.Or(max(opt.PipelineReadBufferSize, 0), max(opt.ReadBufferSize, redis.DefaultPipelineBufferSize))
+		opt.WriteBufferSize = cmp.Or(max(opt.PipelineWriteBufferSize, 0), max(opt.WriteBufferSize, redis.DefaultPipelineBufferSize))
 		opt.Dialer = c.once(p.untilClosed(opt.Dialer), func(socket net.Conn) { p.keep(newConn(p, model, o, socket), mono.Now()) })
 	})
 	c.hooked = model.WithTimeout(Timeout)
