@@ -136,3 +136,15 @@ func TestCloseIsNotCutShortByTheContextOfALostHold(t *testing.T) {
 	linger(t.Context(), 100*time.Millisecond) // as work that takes a moment to stop
 	must(t, errors.Join(other.Release(t.Context()), receive(t, closed)))
 }
+
+func TestCloseInsideDoReportsOthersThatAreStillHeld(t *testing.T) {
+	t.Parallel()
+	c := onServer(t).client(redbaton.WithWatchdog(endless))
+	_, other := heldLock(t, c, "other")
+	must(t, c.Mutex("own").Do(t.Context(), func(held context.Context) error {
+		ctx, cancel := context.WithTimeout(held, 100*time.Millisecond)
+		defer cancel()
+		wantErr(t, c.Close(ctx), context.DeadlineExceeded)
+		return other.Release(t.Context())
+	}))
+}

@@ -25,6 +25,19 @@ func TestDeploySentinelForcedFailoverKeepsOneHolder(t *testing.T) {
 		})
 }
 
+func TestIdleClientThatWaitsForNoReplicaAsksTheSentinelsAgain(t *testing.T) {
+	t.Parallel()
+	ctx, s := t.Context(), ownSentinel(t, testbed.WithNodeTimeout(redisNodeTimeout))
+	idle := s.client(redbaton.WithReplicaAck(false))
+	tokenOf(t, idle, struckName)
+	linger(ctx, 11*time.Second) // after which it no longer watches the primary
+	_, err := s.sentinel.Failover(ctx)
+	must(t, err)
+	_, h := heldLock(t, s.client(redbaton.WithReplicaAck(false)), struckName)
+	wantErr(t, idle.Mutex(struckName).TryDo(ctx, 0, noWork), redbaton.ErrNotAcquired)
+	must(t, h.Release(ctx))
+}
+
 func TestDeploySentinelKilledPrimaryKeepsOneHolder(t *testing.T) {
 	t.Parallel()
 	acrossSentinelFailover(t, testbed.Start(t, testbed.StartSentinel, testbed.WithReplicas(2)),

@@ -112,3 +112,39 @@ func TestConnectionsHaveTheBuffersOfPipelines(t *testing.T) {
 		}
 	}
 }
+
+func TestSlowCredentialsAreWaitedFor(t *testing.T) {
+	t.Parallel()
+	c, _ := dialled(t, func(opt *redis.Options) {
+		opt.CredentialsProviderContext = func(ctx context.Context) (string, string, error) {
+			linger(ctx, 4*time.Second)
+			return "", "", ctx.Err()
+		}
+	})
+	tokenOf(t, c, struckName)
+}
+
+func TestOnConnectMaySendHello(t *testing.T) {
+	t.Parallel()
+	c, _ := dialled(t, func(opt *redis.Options) {
+		opt.OnConnect = func(ctx context.Context, conn *redis.Conn) error { return conn.Hello(ctx, 2, "", "", "").Err() }
+	})
+	tokenOf(t, c, struckName)
+}
+
+func TestConnectionsAreRetiredAsTheClientsOptionsSay(t *testing.T) {
+	t.Parallel()
+	const limit = 200 * time.Millisecond
+	for name, adjust := range map[string]func(*redis.Options){
+		"idle": func(opt *redis.Options) { opt.ConnMaxIdleTime = limit },
+		"old":  func(opt *redis.Options) { opt.ConnMaxLifetime = limit },
+	} {
+		c, proxy := dialled(t, adjust)
+		tokenOf(t, c, struckName)
+		before := proxy.Stats().Accepted
+		linger(t.Context(), limit)
+		if tokenOf(t, c, struckName); proxy.Stats().Accepted == before {
+			t.Errorf("a connection that is too %s was used", name)
+		}
+	}
+}

@@ -55,12 +55,21 @@ func (e *Engine) Close(ctx context.Context) error {
 		return e.finish(ctx)
 	}
 	until(ctx, e.Watchdog, func() bool { return e.calls.Load() == 0 && e.keeper.Open() <= own })
+	others := e.keeper.Open() - own
 	go func() {
 		if err := e.finish(context.Background()); err != nil {
 			e.Log.Warn("redbaton: closing did not end well", "error", err)
 		}
 	}()
-	return nil
+	return unreleased(ctx, others)
+}
+
+// unreleased returns the error of a Close that has waited in vain for some holds.
+func unreleased(ctx context.Context, holds int) error {
+	if holds <= 0 {
+		return nil
+	}
+	return fmt.Errorf("redbaton: %d holds were not released and are left to expire: %w", holds, cmp.Or(ctx.Err(), context.DeadlineExceeded))
 }
 
 func (e *Engine) finish(ctx context.Context) error {
@@ -73,10 +82,7 @@ func (e *Engine) finish(ctx context.Context) error {
 	for _, l := range left {
 		_ = l.Lose(hold.ErrClosed) // it returns the cause
 	}
-	if len(left) > 0 {
-		why := cmp.Or(ctx.Err(), context.DeadlineExceeded)
-		errs = append(errs, fmt.Errorf("redbaton: %d holds were not released and are left to expire: %w", len(left), why))
-	}
+	errs = append(errs, unreleased(ctx, len(left)))
 
 	e.keeper.Close()
 	waitForInboxes, waitForTransport := e.inboxes.Close(), e.transport.Close()

@@ -8,6 +8,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -42,6 +43,11 @@ func newClient(model Model, adjust func(*redis.Options)) *redis.Client {
 	opt.MaxRetries, opt.DialerRetries, opt.ContextTimeoutEnabled = -1, 1, true
 	opt.MinIdleConns, opt.PipelineMinIdleConns, opt.PipelinePoolSize, opt.MaxActiveConns = 0, 0, -1, 0
 	opt.ReadTimeout, opt.WriteTimeout, opt.PoolSize = Timeout, Timeout, 8
+	if onConnect := opt.OnConnect; onConnect != nil {
+		opt.OnConnect = func(ctx context.Context, conn *redis.Conn) error {
+			return onConnect(context.WithValue(ctx, inOnConnect{}, true), conn)
+		}
+	}
 	adjust(&opt)
 	rdb := redis.NewClient(&opt)
 	rdb.AddHook(hook{})
@@ -55,6 +61,8 @@ type Conn struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 	late   bool // its socket was dialled for an earlier connection
+	born   mono.Time
+	since  atomic.Int64 // when the dial, read or write under way began, or 0
 
 	// Only whoever has the connection uses these.
 	origin origin
@@ -73,7 +81,7 @@ type origin struct {
 
 // newConn returns a connection over socket, or if that is nil, over one that is dialled at its first use.
 func newConn(p *Pool, model Model, o origin, socket net.Conn) *Conn {
-	c := &Conn{origin: o, socket: socket, late: socket != nil}
+	c := &Conn{origin: o, socket: socket, late: socket != nil, born: mono.Now()}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.own = newClient(model, func(opt *redis.Options) {
 		// The transport interrupts what takes too long, which saves setting deadlines.
@@ -103,6 +111,7 @@ func (c *Conn) once(dial dialFunc, spare func(net.Conn)) dialFunc {
 			return nil, errReplaced
 		}
 		if socket == nil {
+			defer c.await()()
 			if socket, err = dial(ctx, network, addr); err != nil {
 				return nil, err
 			}
@@ -112,8 +121,35 @@ func (c *Conn) once(dial dialFunc, spare func(net.Conn)) dialFunc {
 			}
 		}
 		// Hiding the socket spares go-redis's system call before each use.
-		return struct{ net.Conn }{socket}, nil
+		return timed{socket, c}, nil
 	}
+}
+
+// await notes that the connection waits for the network, until done is called.
+func (c *Conn) await() (done func()) {
+	c.since.Store(int64(mono.Now()))
+	return func() { c.since.Store(0) }
+}
+
+// Silence returns how long the present wait for the network has lasted. Time in
+// the program's credentials provider or OnConnect does not count.
+func (c *Conn) Silence(now mono.Time) time.Duration {
+	return now.Sub(cmp.Or(mono.Time(c.since.Load()), now))
+}
+
+type timed struct {
+	net.Conn
+	of *Conn
+}
+
+func (t timed) Read(b []byte) (int, error) {
+	defer t.of.await()()
+	return t.Conn.Read(b)
+}
+
+func (t timed) Write(b []byte) (int, error) {
+	defer t.of.await()()
+	return t.Conn.Write(b)
 }
 
 func (c *Conn) attach(socket net.Conn) bool {
@@ -140,6 +176,8 @@ func (c *Conn) Used() bool { return c.used }
 
 // Fresh reports whether the connection was dialled for its present exchange.
 func (c *Conn) Fresh() bool { return !c.used && !c.late }
+
+func (c *Conn) age(now mono.Time) time.Duration { return now.Sub(c.born) }
 
 func (c *Conn) from() origin { return c.origin }
 
@@ -197,15 +235,18 @@ func (c *Conn) Close() {
 	_ = c.own.Close()
 }
 
-// A hook answers HELLO as an old server would. If to is set, it also diverts
-// pipelines there.
+// inOnConnect marks the context of the program's own commands.
+type inOnConnect struct{}
+
+// A hook answers go-redis's HELLO as an old server would. If to is set, it also
+// diverts pipelines there.
 type hook struct{ to *redis.Client }
 
 func (hook) DialHook(next redis.DialHook) redis.DialHook { return next }
 
 func (hook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
-		if cmd.Name() == "hello" {
+		if cmd.Name() == "hello" && ctx.Value(inOnConnect{}) == nil {
 			return redis.Nil
 		}
 		err := next(ctx, cmd)

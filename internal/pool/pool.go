@@ -56,18 +56,27 @@ func (p *Pool) untilClosed(dial dialFunc) dialFunc {
 	}
 }
 
-// Get returns the connection that was used last, or a new one.
+// Get returns the connection that was used last, or a new one. It closes those
+// that the model's options retire.
 func (p *Pool) Get() *Conn {
-	p.mu.Lock()
-	if last := len(p.idle) - 1; last >= 0 {
-		c := p.idle[last].conn
+	for now := mono.Now(); ; {
+		p.mu.Lock()
+		last, model := len(p.idle)-1, p.model
+		if last < 0 {
+			p.mu.Unlock()
+			return p.Fresh()
+		}
+		i := p.idle[last]
 		p.idle = p.idle[:last]
 		p.mu.Unlock()
-		return c
+		if opt := model.Options(); !exceeds(now.Sub(i.worked), opt.ConnMaxIdleTime) && !exceeds(i.conn.age(now), opt.ConnMaxLifetime) {
+			return i.conn
+		}
+		i.conn.Close()
 	}
-	p.mu.Unlock()
-	return p.Fresh()
 }
+
+func exceeds(d, limit time.Duration) bool { return limit > 0 && d >= limit }
 
 // Fresh returns a new connection, which is dialled at its first use.
 func (p *Pool) Fresh() *Conn {

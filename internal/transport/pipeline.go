@@ -73,9 +73,11 @@ func (p *pipeline) waitsFor() time.Duration {
 
 // inspect interrupts the exchange if it is late, or some call cannot wait for it.
 func (p *pipeline) inspect(now mono.Time, usual time.Duration, overdue, hopeless func(*Call) bool) {
-	limit := pool.Timeout
-	if p.reused.Load() {
+	limit, waited := pool.Timeout, p.age(now)
+	if c := p.conn.Load(); p.reused.Load() {
 		limit = min(limit, time.Second+lateAfter+4*usual)
+	} else if c != nil {
+		waited = c.Silence(now)
 	}
 	for _, c := range p.calls {
 		if overdue(c) && !slices.Contains(p.overdue, c) {
@@ -85,7 +87,7 @@ func (p *pipeline) inspect(now mono.Time, usual time.Duration, overdue, hopeless
 	select {
 	case <-p.interrupt:
 	default:
-		if p.age(now) < max(limit, p.waitsFor()+lateAfter+usual) && !slices.ContainsFunc(p.calls, hopeless) {
+		if waited < max(limit, p.waitsFor()+lateAfter+usual) && !slices.ContainsFunc(p.calls, hopeless) {
 			return
 		}
 	}

@@ -31,17 +31,20 @@ func (w *watch) probe() {
 	defer tick.Stop()
 	var testing atomic.Bool
 	for w.ctx.Err() == nil {
-		var wanted, clustered bool
+		var wanted, idle, clustered bool
 		var acks int
 		w.change(func(s *primary.State, now mono.Time) {
 			wanted, acks = s.Watch()
 			if clustered = s.Clustered(); wanted && now.Sub(w.lastUsed) >= probeFor {
 				s.Unwatched()
-				wanted = false
+				wanted, idle = false, true
 			}
 			w.probing = wanted
 		})
 		if !wanted {
+			if idle && acks == 0 {
+				w.pool.Drain() // no WAIT would tell of a failover, so the next call must ask the Sentinels
+			}
 			return
 		}
 		// A slow replica may take longer than a round, so this runs aside.
