@@ -148,3 +148,17 @@ func TestCloseInsideDoReportsOthersThatAreStillHeld(t *testing.T) {
 		return other.Release(t.Context())
 	}))
 }
+
+func TestCloseWaitsForOthersThoughItsHoldOutlivesItsCaller(t *testing.T) {
+	t.Parallel()
+	c := onServer(t).client(redbaton.WithWatchdog(endless))
+	working, other := heldLock(t, c, "other")
+	request, cancel := context.WithCancel(t.Context())
+	_, own, err := c.Mutex("own").Lock(request)
+	cancel()
+	must(t, err)
+	closed := spawn(func() error { return c.Close(own.Context()) })
+	receive(t, working.Done())
+	linger(t.Context(), 100*time.Millisecond) // as work that takes a moment to stop
+	must(t, errors.Join(other.Release(t.Context()), receive(t, closed), own.Release(t.Context())))
+}

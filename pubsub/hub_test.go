@@ -19,7 +19,7 @@ func TestNodesThatAreGoneAreForgotten(t *testing.T) {
 		w := h.Join("key", "topic", 0)
 		for i := range 20 {
 			node = redis.NewClient(&redis.Options{
-				Addr:   "gone:" + strconv.Itoa(i),
+				Addr:   "127.0.0.1:" + strconv.Itoa(i),
 				Dialer: func(context.Context, string, string) (net.Conn, error) { return nil, net.ErrClosed },
 			})
 			w.Listen()

@@ -27,7 +27,10 @@ const (
 func (e *Engine) Close(ctx context.Context) error {
 	own, behind := heldBy(ctx).leasesOf(ctx, e)
 	// The end of a hold, which is past or about to come, must not cut the wait short.
-	if limit, limited := ctx.Deadline(); ctx.Err() != nil || own > 0 && behind.Err() == nil {
+	if limit, limited := ctx.Deadline(); ctx.Err() != nil || own > 0 {
+		if behind.Err() != nil && ctx.Err() == nil {
+			behind = context.WithoutCancel(behind)
+		}
 		if ctx = behind; limited {
 			var cancel context.CancelFunc
 			ctx, cancel = context.WithDeadline(behind, limit)

@@ -21,8 +21,6 @@ import (
 // Timeout replaces the client's own, which may be shorter than a WAIT or absent.
 const Timeout = 3 * time.Second
 
-var errReplaced = &net.OpError{Op: "dial", Err: errors.New("the connection has been closed")}
-
 // ErrAbandoned ends an exchange that go-redis has not returned from. It may still
 // write to the commands, so they must not be read.
 var ErrAbandoned = errors.New("the exchange was interrupted")
@@ -80,8 +78,8 @@ type origin struct {
 }
 
 // newConn returns a connection over socket, or if that is nil, over one that is dialled at its first use.
-func newConn(p *Pool, model Model, o origin, socket net.Conn) *Conn {
-	c := &Conn{origin: o, socket: socket, late: socket != nil, born: mono.Now()}
+func newConn(p *Pool, model Model, o origin, born mono.Time, socket net.Conn) *Conn {
+	c := &Conn{origin: o, socket: socket, late: socket != nil, born: born}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.own = newClient(model, func(opt *redis.Options) {
 		// The transport interrupts what takes too long, which saves setting deadlines.
@@ -90,75 +88,11 @@ func newConn(p *Pool, model Model, o origin, socket net.Conn) *Conn {
 		// It carries only pipelines, so it has the buffers that go-redis gives those.
 		opt.ReadBufferSize = cmp.Or(max(opt.PipelineReadBufferSize, 0), max(opt.ReadBufferSize, redis.DefaultPipelineBufferSize))
 		opt.WriteBufferSize = cmp.Or(max(opt.PipelineWriteBufferSize, 0), max(opt.WriteBufferSize, redis.DefaultPipelineBufferSize))
-		opt.Dialer = c.once(p.untilClosed(opt.Dialer), func(socket net.Conn) { p.keep(newConn(p, model, o, socket), mono.Now()) })
+		opt.Dialer = c.once(p.untilClosed(opt.Dialer), func(socket net.Conn) { p.keep(newConn(p, model, o, born, socket), mono.Now()) })
 	})
 	c.hooked = model.WithTimeout(Timeout)
 	c.hooked.AddHook(hook{c.own})
 	return c
-}
-
-type dialFunc = func(context.Context, string, string) (net.Conn, error)
-
-// once lets a dial outlast an interruption, and then gives its socket to spare.
-// Otherwise a dial that is slower than the calls are patient would never succeed.
-func (c *Conn) once(dial dialFunc, spare func(net.Conn)) dialFunc {
-	return func(ctx context.Context, network, addr string) (_ net.Conn, err error) {
-		c.mu.Lock()
-		again, socket := c.dialled, c.socket
-		c.dialled = true
-		c.mu.Unlock()
-		if again {
-			return nil, errReplaced
-		}
-		if socket == nil {
-			defer c.await()()
-			if socket, err = dial(ctx, network, addr); err != nil {
-				return nil, err
-			}
-			if !c.attach(socket) {
-				spare(socket)
-				return nil, errReplaced
-			}
-		}
-		// Hiding the socket spares go-redis's system call before each use.
-		return timed{socket, c}, nil
-	}
-}
-
-// await notes that the connection waits for the network, until done is called.
-func (c *Conn) await() (done func()) {
-	c.since.Store(int64(mono.Now()))
-	return func() { c.since.Store(0) }
-}
-
-// Silence returns how long the present wait for the network has lasted. Time in
-// the program's credentials provider or OnConnect does not count.
-func (c *Conn) Silence(now mono.Time) time.Duration {
-	return now.Sub(cmp.Or(mono.Time(c.since.Load()), now))
-}
-
-type timed struct {
-	net.Conn
-	of *Conn
-}
-
-func (t timed) Read(b []byte) (int, error) {
-	defer t.of.await()()
-	return t.Conn.Read(b)
-}
-
-func (t timed) Write(b []byte) (int, error) {
-	defer t.of.await()()
-	return t.Conn.Write(b)
-}
-
-func (c *Conn) attach(socket net.Conn) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.ctx.Err() == nil {
-		c.socket = socket
-	}
-	return c.socket != nil
 }
 
 // Peer returns the address that was reached, or "" if nothing was sent.
@@ -168,7 +102,10 @@ func (c *Conn) Peer() string {
 	if c.socket == nil {
 		return ""
 	}
-	return fmt.Sprint("at ", c.socket.RemoteAddr()) // which may be nil
+	if addr := c.socket.RemoteAddr(); addr != nil {
+		return "at " + addr.String()
+	}
+	return fmt.Sprint("unknown at ", c.born) // so that no two pass for one server
 }
 
 // Used reports whether the connection has been in the pool, and so has worked.
@@ -176,6 +113,9 @@ func (c *Conn) Used() bool { return c.used }
 
 // Fresh reports whether the connection was dialled for its present exchange.
 func (c *Conn) Fresh() bool { return !c.used && !c.late }
+
+// dialledBefore reports whether c is a late connection, not yet used, from before t.
+func (c *Conn) dialledBefore(t mono.Time) bool { return c.late && !c.used && c.born < t }
 
 func (c *Conn) age(now mono.Time) time.Duration { return now.Sub(c.born) }
 

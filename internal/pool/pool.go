@@ -35,7 +35,8 @@ type Pool struct {
 	idle   []idler
 	shared *redis.Client
 	timer  *time.Timer
-	used   bool // since the timer was set
+	proven mono.Time // when a connection first worked
+	used   bool      // since the timer was set
 	closed bool
 }
 
@@ -61,7 +62,7 @@ func (p *Pool) untilClosed(dial dialFunc) dialFunc {
 func (p *Pool) Get() *Conn {
 	for now := mono.Now(); ; {
 		p.mu.Lock()
-		last, model := len(p.idle)-1, p.model
+		last, model, proven := len(p.idle)-1, p.model, p.proven
 		if last < 0 {
 			p.mu.Unlock()
 			return p.Fresh()
@@ -69,7 +70,10 @@ func (p *Pool) Get() *Conn {
 		i := p.idle[last]
 		p.idle = p.idle[:last]
 		p.mu.Unlock()
-		if opt := model.Options(); !exceeds(now.Sub(i.worked), opt.ConnMaxIdleTime) && !exceeds(i.conn.age(now), opt.ConnMaxLifetime) {
+		opt := model.Options()
+		retired := exceeds(now.Sub(i.worked), opt.ConnMaxIdleTime) || exceeds(i.conn.age(now), opt.ConnMaxLifetime)
+		// No generation tells of a server that was replaced before the first was seen.
+		if !retired && !i.conn.dialledBefore(proven) {
 			return i.conn
 		}
 		i.conn.Close()
@@ -83,7 +87,7 @@ func (p *Pool) Fresh() *Conn {
 	p.mu.Lock()
 	model, o := p.model, p.origin
 	p.mu.Unlock()
-	return newConn(p, model, o, nil)
+	return newConn(p, model, o, mono.Now(), nil)
 }
 
 // Follow has connections run the hooks of go-redis's client of the node, if the
@@ -110,9 +114,13 @@ func (p *Pool) Put(c *Conn, worked mono.Time) {
 	p.keep(c, worked)
 }
 
+// keep takes a late connection only if there is no other, or they would pile up.
 func (p *Pool) keep(c *Conn, worked mono.Time) {
 	p.mu.Lock()
-	keep := c.from() == p.origin && !p.closed && c.reusable()
+	if c.Used() && p.proven == 0 {
+		p.proven = mono.Now()
+	}
+	keep := c.from() == p.origin && !p.closed && c.reusable() && (c.Used() || len(p.idle) == 0)
 	if keep {
 		p.used, p.idle = true, append(p.idle, idler{c, worked})
 		if p.timer == nil {

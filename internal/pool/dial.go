@@ -1,0 +1,78 @@
+package pool
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"time"
+
+	"github.com/redbaton/redbaton/internal/mono"
+)
+
+var errReplaced = &net.OpError{Op: "dial", Err: errors.New("the connection has been closed")}
+
+type dialFunc = func(context.Context, string, string) (net.Conn, error)
+
+// once lets a dial outlast an interruption, and then gives its socket to spare.
+// Otherwise a dial that is slower than the calls are patient would never succeed.
+func (c *Conn) once(dial dialFunc, spare func(net.Conn)) dialFunc {
+	return func(ctx context.Context, network, addr string) (_ net.Conn, err error) {
+		c.mu.Lock()
+		again, socket := c.dialled, c.socket
+		c.dialled = true
+		c.mu.Unlock()
+		if again {
+			return nil, errReplaced
+		}
+		if socket == nil {
+			defer c.await()()
+			if socket, err = dial(ctx, network, addr); err != nil {
+				return nil, err
+			}
+			if !c.attach(socket) {
+				spare(socket)
+				return nil, errReplaced
+			}
+		}
+		// Hiding the socket spares go-redis's system call before each use.
+		return timed{socket, c}, nil
+	}
+}
+
+// await notes that the connection waits for the network, until done is called.
+func (c *Conn) await() (done func()) {
+	c.since.Store(int64(mono.Now()))
+	return func() { c.since.Store(0) }
+}
+
+// Silence returns how long the present wait for the network has lasted. Time in
+// the program's credentials provider or OnConnect does not count.
+func (c *Conn) Silence(now mono.Time) time.Duration {
+	return now.Sub(cmp.Or(mono.Time(c.since.Load()), now))
+}
+
+// A timed socket tells its connection when it waits.
+type timed struct {
+	net.Conn
+	of *Conn
+}
+
+func (t timed) Read(b []byte) (int, error) {
+	defer t.of.await()()
+	return t.Conn.Read(b)
+}
+
+func (t timed) Write(b []byte) (int, error) {
+	defer t.of.await()()
+	return t.Conn.Write(b)
+}
+
+func (c *Conn) attach(socket net.Conn) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ctx.Err() == nil {
+		c.socket = socket
+	}
+	return c.socket != nil
+}
