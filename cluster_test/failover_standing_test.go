@@ -45,10 +45,11 @@ func TestGrantOfADemotedPrimaryDoesNotCount(t *testing.T) {
 	}
 }
 
-func TestReturnedReplicaIsWaitedFor(t *testing.T) {
-	t.Parallel()
+// withFailedReplica returns a cluster that has flagged the replica of struckName as failed.
+func withFailedReplica(t *testing.T) (s *site, primary, replica *testbed.Node) {
+	t.Helper()
 	ctx, s := t.Context(), ownCluster(t, testbed.WithNodeTimeout(2*time.Second), testbed.WithConfig("cluster-replica-no-failover yes"))
-	_, replica := shardOf(s, struckName)
+	primary, replica = shardOf(s, struckName)
 	must(t, replica.Kill(ctx))
 	for _, n := range s.cluster.Nodes() {
 		testbed.Eventually(t, func(ctx context.Context) error {
@@ -58,7 +59,13 @@ func TestReturnedReplicaIsWaitedFor(t *testing.T) {
 			return nil
 		})
 	}
-	c := s.client()
+	return s, primary, replica
+}
+
+func TestReturnedReplicaIsWaitedFor(t *testing.T) {
+	t.Parallel()
+	s, _, replica := withFailedReplica(t)
+	ctx, c := t.Context(), s.client()
 	tokenOf(t, c, struckName)
 
 	// The client is idle while the replica is there.
@@ -66,6 +73,22 @@ func TestReturnedReplicaIsWaitedFor(t *testing.T) {
 	must(t, s.cluster.WaitHealthy(ctx))
 	must(t, replica.CutReplication(ctx))
 	wantUnreplicated(t, c)
+}
+
+// A replica can come and go between two grants, however close they are. All that
+// it leaves is another count of syncs, and a reset of the counts is as quick.
+func TestClusterIsAskedAtOnceWhenAFailedReplicaMayBeBack(t *testing.T) {
+	t.Parallel()
+	s, primary, _ := withFailedReplica(t)
+	ctx, c := t.Context(), s.client()
+	tokenOf(t, c, struckName)
+
+	must(t, primary.Client().ConfigResetStat(ctx).Err())
+	heldLock(t, c, struckName)
+	calls, err := primary.CommandStats(ctx)
+	if must(t, err); calls["cluster|nodes"]+calls["cluster"] == 0 {
+		t.Errorf("a grant counted without the cluster's word, after %v", calls)
+	}
 }
 
 // Two short outages with a long gap must not add up to one that outlasts the grace period.

@@ -10,8 +10,12 @@ import (
 	"github.com/redbaton/redbaton/internal/slot"
 )
 
-// Sections are the parts of INFO that [ParseInfo] reads.
-var Sections = [...]string{"server", "replication", "memory", "stats", "persistence"}
+var (
+	// Sections are the parts of INFO that [ParseInfo] reads.
+	Sections = []string{"server", "replication", "memory", "stats", "persistence"}
+	// ReplicaSections are those that [State.SeeReplicas] needs.
+	ReplicaSections = []string{"replication", "stats"}
+)
 
 // Info is what a server says of itself. What it does not say is zero.
 type Info struct {
@@ -27,7 +31,8 @@ type Info struct {
 	Parent  string // that of the primary which it replaced
 	Online  int    // replicas; includes frozen ones and those that are loading
 	Syncing int
-	Silent  int // online replicas that have not reported for longer than the grace period
+	Silent  int   // online replicas that have not reported for longer than the grace period
+	Syncs   int64 // begun since the server started, full or partial
 
 	Policy    string // of eviction
 	Used, Max int64  // bytes of memory
@@ -56,6 +61,8 @@ func ParseInfo(text string) (i Info) {
 			}
 		case "connected_slaves":
 			connected = min(number(value), 1000)
+		case "sync_full", "sync_partial_ok":
+			i.Syncs += number(value)
 		case "maxmemory_policy":
 			i.Policy = value
 		case "used_memory":

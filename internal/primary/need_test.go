@@ -221,6 +221,34 @@ func TestReplicaFlaggedAsFailedIsLookedForButNotWaitedFor(t *testing.T) {
 	s.wantNeed(1, "online again")
 }
 
+// All of this happens before INFO or CLUSTER NODES is due again.
+func TestReplicaThatIsBackIsNoticedByTheNextWrite(t *testing.T) {
+	for name, change := range map[string]func(*Info){
+		"online":        func(i *Info) { i.Online, i.Syncs = 1, 8 },
+		"come and gone": func(i *Info) { i.Syncs = 8 },
+	} {
+		s := meet(t, clustered, func(i *Info) { i.Syncs = 7 })
+		s.SeeMembers(picture("a", map[string]string{"r": ",fail"}), s.now)
+		s.SeeReplicas(s.says, s.now, s.now)
+		if p := s.Plan(s.now, false, true); !p.Replicas || p.Info || p.Members || s.Returning(s.now) {
+			t.Fatalf("while it is away: %+v", p)
+		}
+		change(&s.says)
+		s.SeeReplicas(s.says, s.now, s.now)
+		if s.wantNeed(s.says.Online, name); !s.Returning(s.now) || !s.Plan(s.now, false, true).Members {
+			t.Fatalf("%s: the cluster is not asked", name)
+		}
+		if s.Returning(s.now.Add(heardWithin)) {
+			t.Errorf("%s: the cluster is asked with every write for good", name)
+		}
+		s.SeeMembers(picture("a", nil), s.now)
+		s.wantNeed(1, name)
+		if p := s.Plan(s.now, false, true); p.Replicas || p.Members {
+			t.Errorf("%s: it is still looked for: %+v", name, p)
+		}
+	}
+}
+
 func TestFirstSyncIsNotWaitedForButALaterOneIs(t *testing.T) {
 	for empty, want := range []int{1, 0} {
 		s := meet(t, clustered, func(i *Info) { i.Syncing = 1 })
@@ -244,14 +272,14 @@ const (
 		"slave0:ip=10.0.0.2,port=1,state=online,offset=9,lag=1\r\n" +
 		"slave1:ip=10.0.0.3,port=1,state=online,offset=5,lag=14,io-thread=0\r\n" +
 		"slave2:ip=10.0.0.4,port=1,state=wait_bgsave,offset=0,lag=0\r\n" +
-		"master_replid:b\r\nmaster_replid2:a\r\n"
+		"master_replid:b\r\nmaster_replid2:a\r\nsync_full:3\r\nsync_partial_ok:2\r\nsync_partial_err:1\r\n"
 	nodesText = "a 10.0.0.1:1@2 myself,master - 0 0 1 connected 7-9 [5->-c]\n" +
 		"b 10.0.0.2:1@2,name slave,fail? a 17 16 1 connected\n" +
 		"c 10.0.0.3:1@2 master,fail - 0 16 2 disconnected\n"
 )
 
 func TestReadsReplicasAndMembers(t *testing.T) {
-	if got, want := ParseInfo(replicationText), (Info{HasRole: true, History: "b", Parent: "a", Online: 2, Silent: 1, Syncing: 1}); got != want {
+	if got, want := ParseInfo(replicationText), (Info{HasRole: true, History: "b", Parent: "a", Online: 2, Silent: 1, Syncing: 1, Syncs: 5}); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 	for i, want := range []Member{

@@ -72,7 +72,9 @@ type Plan struct {
 	Timeout time.Duration // of the WAIT
 	Count   bool          // a short WAIT for one replica more
 	Info    bool
-	Members bool // CLUSTER NODES
+	// Replicas asks for the little of INFO that would show a missing replica to be back.
+	Replicas bool
+	Members  bool // CLUSTER NODES
 }
 
 // Plan returns what a pipeline needs. A fresh connection may lead to another
@@ -89,7 +91,8 @@ func (s *State) Plan(now mono.Time, fresh, confirm bool) (p Plan) {
 	p.Acks, p.Timeout = s.Need(), s.replicas.timeout(now)
 	p.Wait = p.Acks > 0 || s.counted == 0 // to learn of a server that refuses it
 	p.Count = s.seen != 0 && !s.info.HasRole && !s.Clustered() && now.Sub(s.counted) >= countEvery
-	p.Members = s.cfg.Cluster && now.Sub(s.members) >= s.replicas.membersEvery(s.info)
+	p.Replicas = !p.Info && s.info.HasRole && s.replicas.missing()
+	p.Members = s.cfg.Cluster && now.Sub(s.members) >= s.replicas.membersEvery(s.info) || s.Returning(now)
 	return p
 }
 
@@ -117,6 +120,17 @@ func (s *State) Observe(i Info, sent, now mono.Time) (replaced bool) {
 	}
 	return replaced
 }
+
+// SeeReplicas takes in the part of INFO that [Plan.Replicas] asks for.
+func (s *State) SeeReplicas(i Info, sent, now mono.Time) {
+	if sent >= s.seen && i.History == s.info.History {
+		s.replicas.see(i, sent, now)
+	}
+}
+
+// Returning reports whether a missing replica may have come back since the
+// cluster was last asked, so that a write counts only behind CLUSTER NODES.
+func (s *State) Returning(now mono.Time) bool { return s.cfg.Ack && s.replicas.returning(now) }
 
 // ObserveFresh is Observe for a new connection. If that led to another server,
 // its news is the latest, however long the dial took.

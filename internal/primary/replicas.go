@@ -17,6 +17,9 @@ const (
 	// Outside a cluster, a replica that has been gone this long is expected no more.
 	forgetAfter = time.Minute
 
+	// The cluster hears of a replica's return within this time of the start of its sync.
+	heardWithin = time.Second
+
 	// The timeout of WAIT grows while a replica is slow.
 	minTimeout, maxTimeout = 1500 * time.Millisecond, 2 * time.Second
 
@@ -42,11 +45,13 @@ type replicas struct {
 	expecting bool
 	survey    Survey
 	syncing   int
+	syncs     int64     // as INFO last counted them, or -1
+	synced    mono.Time // when that count changed, or 0
 }
 
 // reset is for a server that is new to the client.
 func (r *replicas) reset(cfg Config) {
-	*r = replicas{known: r.known, cap: noCap}
+	*r = replicas{known: r.known, cap: noCap, syncs: -1}
 	if cfg.Sentinel && cfg.MinReplicas < 0 {
 		// For some seconds after a forced failover there are two primaries, and
 		// the old one has no replica.
@@ -74,6 +79,10 @@ func (r *replicas) need() int { return min(r.expected(), r.cap) }
 
 func (r *replicas) see(i Info, sent, now mono.Time) {
 	r.known, r.syncing = max(r.known, i.Online), i.Syncing
+	if r.syncs >= 0 && r.syncs != i.Syncs {
+		r.synced = now // the only trace of a replica that has come and gone
+	}
+	r.syncs = i.Syncs
 	// One that is frozen stays online for a minute, long after the cluster has lost it.
 	if live := i.Online - i.Silent; r.clustered && live > r.expected() {
 		r.listed, r.survey.Down = max(r.listed, live), 0
@@ -154,6 +163,13 @@ func (r *replicas) membersEvery(i Info) time.Duration {
 		return time.Second
 	}
 	return nodesEvery
+}
+
+// missing reports whether a replica that the cluster has lost could come back.
+func (r *replicas) missing() bool { return r.expecting || r.survey.Down > 0 }
+
+func (r *replicas) returning(now mono.Time) bool {
+	return r.missing() && r.synced != 0 && now.Sub(r.synced) < heardWithin
 }
 
 func (r *replicas) surveyed(v Survey, sent, now mono.Time) {

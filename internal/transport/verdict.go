@@ -70,10 +70,10 @@ func (w *watch) judge(c *pool.Conn, t trailer, wrote bool, sent mono.Time, s int
 
 // learn feeds the state with a trailer, and returns an error if some of it failed.
 func (w *watch) learn(c *pool.Conn, t trailer, wrote bool, sent mono.Time) verdict {
-	if (t.Wait || t.Info) && !w.pool.Current(c) {
+	if (t.Wait || t.Info || t.Replicas) && !w.pool.Current(c) {
 		return w.unavailable(errDemoted)
 	}
-	if t.Info {
+	if t.Info || t.Replicas {
 		info, err := t.readInfo(w.shown())
 		if err == nil && info.Replica {
 			err = errDemoted
@@ -84,7 +84,9 @@ func (w *watch) learn(c *pool.Conn, t trailer, wrote bool, sent mono.Time) verdi
 		if info.ID == "" && w.router.isSentinel() {
 			info.ID = c.Peer()
 		}
-		if w.observe(c, info, sent) {
+		if t.Replicas {
+			w.change(func(s *primary.State, now mono.Time) { s.SeeReplicas(info, sent, now) })
+		} else if w.observe(c, info, sent) {
 			w.pool.Renew(c)
 		}
 	}
