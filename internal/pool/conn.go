@@ -58,18 +58,22 @@ type Conn struct {
 	hooked *redis.Client // runs the borrowed client's hooks, and then own
 	ctx    context.Context
 	cancel context.CancelFunc
-	late   bool // its socket was dialled for an earlier connection
 	born   mono.Time
-	since  atomic.Int64 // when the dial, read or write under way began, or 0
-
-	// Only whoever has the connection uses these.
-	origin origin
-	used   bool
+	state  atomic.Int32 // an abandoned exchange may still read it
+	since  atomic.Int64 // until it is used, when the dial, read or write under way began, or 0
+	origin origin       // only for whoever has the connection
 
 	mu      sync.Mutex
 	dialled bool
 	socket  net.Conn
 }
+
+// The states of a Conn.
+const (
+	fresh = iota // it is dialled for its first exchange
+	late         // its socket was dialled for an earlier connection
+	used         // it has been in the pool
+)
 
 // An origin tells whether a connection is like one that would be made now.
 type origin struct {
@@ -79,7 +83,10 @@ type origin struct {
 
 // newConn returns a connection over socket, or if that is nil, over one that is dialled at its first use.
 func newConn(p *Pool, model Model, o origin, born mono.Time, socket net.Conn) *Conn {
-	c := &Conn{origin: o, socket: socket, late: socket != nil, born: born}
+	c := &Conn{origin: o, socket: socket, born: born}
+	if socket != nil {
+		c.state.Store(late)
+	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.own = newClient(model, func(opt *redis.Options) {
 		// The transport interrupts what takes too long, which saves setting deadlines.
@@ -109,13 +116,13 @@ func (c *Conn) Peer() string {
 }
 
 // Used reports whether the connection has been in the pool, and so has worked.
-func (c *Conn) Used() bool { return c.used }
+func (c *Conn) Used() bool { return c.state.Load() == used }
 
 // Fresh reports whether the connection was dialled for its present exchange.
-func (c *Conn) Fresh() bool { return !c.used && !c.late }
+func (c *Conn) Fresh() bool { return c.state.Load() == fresh }
 
 // dialledBefore reports whether c is a late connection, not yet used, from before t.
-func (c *Conn) dialledBefore(t mono.Time) bool { return c.late && !c.used && c.born < t }
+func (c *Conn) dialledBefore(t mono.Time) bool { return c.state.Load() == late && c.born < t }
 
 func (c *Conn) age(now mono.Time) time.Duration { return now.Sub(c.born) }
 
@@ -123,7 +130,7 @@ func (c *Conn) from() origin { return c.origin }
 
 func (c *Conn) join(generation int) { c.origin.generation = generation }
 
-func (c *Conn) markUsed() { c.used = true }
+func (c *Conn) markUsed() { c.state.Store(used) }
 
 func (c *Conn) reusable() bool { return c.ctx.Err() == nil }
 
@@ -132,7 +139,7 @@ func (c *Conn) Open() bool { return c.own.PoolStats().TotalConns > 0 }
 
 // Exchange sends cmds and reads their replies.
 func (c *Conn) Exchange(cmds []redis.Cmder) error {
-	if c.used {
+	if c.Used() {
 		return run(c.ctx, c.hooked, cmds)
 	}
 	// The handshake calls the program's credentials provider, which may take no context.
@@ -169,7 +176,7 @@ func (c *Conn) Retire() { c.cancel() }
 
 // Close closes the connection.
 func (c *Conn) Close() {
-	if c.cancel(); c.late {
+	if c.cancel(); c.state.Load() == late {
 		c.Interrupt() // go-redis may never have had the socket
 	}
 	_ = c.own.Close()

@@ -26,7 +26,8 @@ func (c *Conn) once(dial dialFunc, spare func(net.Conn)) dialFunc {
 			return nil, errReplaced
 		}
 		if socket == nil {
-			defer c.await()()
+			c.await()
+			defer c.awaited()
 			if socket, err = dial(ctx, network, addr); err != nil {
 				return nil, err
 			}
@@ -40,14 +41,17 @@ func (c *Conn) once(dial dialFunc, spare func(net.Conn)) dialFunc {
 	}
 }
 
-// await notes that the connection waits for the network, until done is called.
-func (c *Conn) await() (done func()) {
-	c.since.Store(int64(mono.Now()))
-	return func() { c.since.Store(0) }
+// await notes that a first exchange waits for the network, until awaited is called.
+func (c *Conn) await() {
+	if !c.Used() {
+		c.since.Store(int64(mono.Now()))
+	}
 }
 
-// Silence returns how long the present wait for the network has lasted. Time in
-// the program's credentials provider or OnConnect does not count.
+func (c *Conn) awaited() { c.since.Store(0) }
+
+// Silence returns how long a first exchange has now waited for the network. Time
+// in the program's credentials provider or OnConnect does not count.
 func (c *Conn) Silence(now mono.Time) time.Duration {
 	return now.Sub(cmp.Or(mono.Time(c.since.Load()), now))
 }
@@ -59,12 +63,14 @@ type timed struct {
 }
 
 func (t timed) Read(b []byte) (int, error) {
-	defer t.of.await()()
+	t.of.await()
+	defer t.of.awaited()
 	return t.Conn.Read(b)
 }
 
 func (t timed) Write(b []byte) (int, error) {
-	defer t.of.await()()
+	t.of.await()
+	defer t.of.awaited()
 	return t.Conn.Write(b)
 }
 
