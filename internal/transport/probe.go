@@ -69,7 +69,8 @@ func (w *watch) probe() {
 	}
 }
 
-// aside makes an exchange that the node's inspector does not know of, and reports whether c still works.
+// aside makes an exchange that the node's inspector does not know of, and reports
+// whether c still works. If not, cmds must not be read.
 func (w *watch) aside(c *pool.Conn, cmds []redis.Cmder) bool {
 	ctx, cancel := context.WithTimeout(w.ctx, pool.Timeout)
 	defer cancel()
@@ -85,12 +86,14 @@ func (w *watch) testReplicas(acks int) {
 	touch := lua.Touch(w.key("probe", s))
 	write, wait := redis.NewCmd(ctx, touch.WithSource()...), redis.NewCmd(ctx, "wait", acks, time.Second.Milliseconds())
 	c, sent := w.pool.Get(), mono.Now()
-	if w.aside(c, []redis.Cmder{write, wait}) && write.Err() == nil && w.pool.Current(c) {
-		if got, err := wait.Int(); err == nil {
-			w.acknowledged(primary.Ack{Asked: acks, Got: got, Sent: sent, Wrote: true, Probe: true})
-		}
+	if !w.aside(c, []redis.Cmder{write, wait}) || write.Err() != nil || wait.Err() != nil {
+		c.Close()
+		return
 	}
-	if c.Used() && write.Err() == nil && wait.Err() == nil {
+	if got, err := wait.Int(); err == nil && w.pool.Current(c) {
+		w.acknowledged(primary.Ack{Asked: acks, Got: got, Sent: sent, Wrote: true, Probe: true})
+	}
+	if c.Used() {
 		w.pool.Put(c, sent)
 	} else {
 		c.Close() // it would pass for one that has been looked at
