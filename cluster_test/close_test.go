@@ -123,18 +123,31 @@ func TestCloseKeepsToItsDeadlineThoughItsContextCarriesALostHold(t *testing.T) {
 	}
 }
 
-func TestCloseIsNotCutShortByTheContextOfALostHold(t *testing.T) {
+func TestCloseWaitsForOthersThoughTheCallerOfItsHoldIsGone(t *testing.T) {
 	t.Parallel()
-	c := onServer(t).client(redbaton.WithWatchdog(endless))
-	working, other := heldLock(t, c, "other")
-	request, cancel := context.WithCancel(t.Context())
-	held, _, err := c.Mutex("lost").Lock(request)
-	cancel()
-	must(t, errors.Join(err, c.Mutex("lost").ForceRelease(t.Context())))
-	closed := spawn(func() error { return c.Close(context.WithoutCancel(held)) })
-	receive(t, working.Done())
-	linger(t.Context(), 100*time.Millisecond) // as work that takes a moment to stop
-	must(t, errors.Join(other.Release(t.Context()), receive(t, closed)))
+	for name, lost := range map[string]bool{"lost": true, "held": false} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := onServer(t).client(redbaton.WithWatchdog(endless))
+			working, other := heldLock(t, c, "other")
+			request, cancel := context.WithCancel(t.Context())
+			held, own, err := c.Mutex("own").Lock(request)
+			cancel()
+			must(t, err)
+			ctx := own.Context()
+			if lost {
+				must(t, c.Mutex("own").ForceRelease(t.Context()))
+				ctx = context.WithoutCancel(held)
+			}
+			closed := spawn(func() error { return c.Close(ctx) })
+			receive(t, working.Done())
+			linger(t.Context(), 100*time.Millisecond) // as work that takes a moment to stop
+			must(t, errors.Join(other.Release(t.Context()), receive(t, closed)))
+			if !lost {
+				must(t, own.Release(t.Context()))
+			}
+		})
+	}
 }
 
 func TestCloseInsideDoReportsOthersThatAreStillHeld(t *testing.T) {
@@ -147,18 +160,4 @@ func TestCloseInsideDoReportsOthersThatAreStillHeld(t *testing.T) {
 		wantErr(t, c.Close(ctx), context.DeadlineExceeded)
 		return other.Release(t.Context())
 	}))
-}
-
-func TestCloseWaitsForOthersThoughItsHoldOutlivesItsCaller(t *testing.T) {
-	t.Parallel()
-	c := onServer(t).client(redbaton.WithWatchdog(endless))
-	working, other := heldLock(t, c, "other")
-	request, cancel := context.WithCancel(t.Context())
-	_, own, err := c.Mutex("own").Lock(request)
-	cancel()
-	must(t, err)
-	closed := spawn(func() error { return c.Close(own.Context()) })
-	receive(t, working.Done())
-	linger(t.Context(), 100*time.Millisecond) // as work that takes a moment to stop
-	must(t, errors.Join(other.Release(t.Context()), receive(t, closed), own.Release(t.Context())))
 }
