@@ -10,12 +10,8 @@ import (
 	"github.com/redbaton/redbaton/internal/slot"
 )
 
-var (
-	// Sections are the parts of INFO that [ParseInfo] reads.
-	Sections = []string{"server", "replication", "memory", "stats", "persistence"}
-	// ReplicaSections are those that [State.SeeReplicas] needs.
-	ReplicaSections = []string{"replication", "stats"}
-)
+// Sections are the parts of INFO that [ParseInfo] reads.
+var Sections = [...]string{"server", "replication", "memory", "stats", "persistence"}
 
 // Info is what a server says of itself. What it does not say is zero.
 type Info struct {

@@ -223,29 +223,44 @@ func TestReplicaFlaggedAsFailedIsLookedForButNotWaitedFor(t *testing.T) {
 
 // All of this happens before INFO or CLUSTER NODES is due again.
 func TestReplicaThatIsBackIsNoticedByTheNextWrite(t *testing.T) {
-	for name, change := range map[string]func(*Info){
-		"online":        func(i *Info) { i.Online, i.Syncs = 1, 8 },
-		"come and gone": func(i *Info) { i.Syncs = 8 },
+	failed, well := picture("a", map[string]string{"r": ",fail"}), picture("a", nil)
+	for name, c := range map[string]struct {
+		before, after Members
+		down, online  int
+	}{
+		"online, and still flagged":     {failed, failed, 0, 1},
+		"come and gone":                 {failed, well, 0, 0},
+		"come and gone, before flagged": {well, well, 1, 0},
 	} {
 		s := meet(t, clustered, func(i *Info) { i.Syncs = 7 })
-		s.SeeMembers(picture("a", map[string]string{"r": ",fail"}), s.now)
-		s.SeeReplicas(s.says, s.now, s.now)
-		if p := s.Plan(s.now, false, true); !p.Replicas || p.Info || p.Members || s.Returning(s.now) {
-			t.Fatalf("while it is away: %+v", p)
+		s.SeeMembers(c.before, s.now)
+		s.Surveyed(Survey{Down: c.down}, s.now, s.now)
+		s.SeeSyncs(7, s.now)
+		if p := s.Plan(s.now, false, true); !p.Syncs || p.Info || p.Members || p.Acks != 0 {
+			t.Fatalf("%s: while it is away: %+v", name, p)
 		}
-		change(&s.says)
-		s.SeeReplicas(s.says, s.now, s.now)
-		if s.wantNeed(s.says.Online, name); !s.Returning(s.now) || !s.Plan(s.now, false, true).Members {
-			t.Fatalf("%s: the cluster is not asked", name)
+		s.SeeSyncs(8, s.now)
+		if p := s.Plan(s.now, false, true); p.Acks == 0 && (!s.Returning(s.now) || !p.Info || !p.Members) {
+			t.Fatalf("%s: a write counts with %+v", name, p)
 		}
-		if s.Returning(s.now.Add(heardWithin)) {
+		s.look(func(i *Info) { i.Syncs, i.Online = 8, c.online })
+		s.SeeMembers(c.after, s.now)
+		if s.wantNeed(1, name); s.Returning(s.now.Add(heardWithin)) {
 			t.Errorf("%s: the cluster is asked with every write for good", name)
 		}
-		s.SeeMembers(picture("a", nil), s.now)
-		s.wantNeed(1, name)
-		if p := s.Plan(s.now, false, true); p.Replicas || p.Members {
+		s.SeeMembers(well, s.now)
+		if p := s.Plan(s.now, false, true); p.Syncs || p.Info || p.Members {
 			t.Errorf("%s: it is still looked for: %+v", name, p)
 		}
+	}
+}
+
+func TestFrozenReplicaThatIsStillOnlineHasNotComeBack(t *testing.T) {
+	s := meet(t, clustered, func(i *Info) { i.Online, i.Syncs = 1, 7 })
+	s.SeeMembers(picture("a", map[string]string{"r": ",fail"}), s.now)
+	s.SeeSyncs(7, s.now)
+	if s.wantNeed(0, "flagged"); s.Returning(s.now) {
+		t.Error("it passes for one that is back")
 	}
 }
 

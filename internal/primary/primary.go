@@ -72,9 +72,8 @@ type Plan struct {
 	Timeout time.Duration // of the WAIT
 	Count   bool          // a short WAIT for one replica more
 	Info    bool
-	// Replicas asks for the little of INFO that would show a missing replica to be back.
-	Replicas bool
-	Members  bool // CLUSTER NODES
+	Syncs   bool // INFO stats alone, which tells when a missing replica may be back
+	Members bool // CLUSTER NODES
 }
 
 // Plan returns what a pipeline needs. A fresh connection may lead to another
@@ -84,14 +83,14 @@ func (s *State) Plan(now mono.Time, fresh, confirm bool) (p Plan) {
 	if s.seen != 0 && !s.info.Shown {
 		every = countEvery
 	}
-	p.Info = fresh || now.Sub(s.seen) >= every || confirm && s.crowded()
+	p.Info = fresh || now.Sub(s.seen) >= every || confirm && (s.crowded() || s.Returning(now))
 	if !confirm || !s.cfg.Ack {
 		return p
 	}
 	p.Acks, p.Timeout = s.Need(), s.replicas.timeout(now)
 	p.Wait = p.Acks > 0 || s.counted == 0 // to learn of a server that refuses it
 	p.Count = s.seen != 0 && !s.info.HasRole && !s.Clustered() && now.Sub(s.counted) >= countEvery
-	p.Replicas = !p.Info && s.info.HasRole && s.replicas.missing()
+	p.Syncs = !p.Info && s.info.Shown && s.replicas.missing()
 	p.Members = s.cfg.Cluster && now.Sub(s.members) >= s.replicas.membersEvery(s.info) || s.Returning(now)
 	return p
 }
@@ -121,15 +120,11 @@ func (s *State) Observe(i Info, sent, now mono.Time) (replaced bool) {
 	return replaced
 }
 
-// SeeReplicas takes in the part of INFO that [Plan.Replicas] asks for.
-func (s *State) SeeReplicas(i Info, sent, now mono.Time) {
-	if sent >= s.seen && i.History == s.info.History {
-		s.replicas.see(i, sent, now)
-	}
-}
+// SeeSyncs takes in [Info.Syncs], read apart from the rest.
+func (s *State) SeeSyncs(count int64, now mono.Time) { s.replicas.seeSyncs(count, now) }
 
-// Returning reports whether a missing replica may have come back since the
-// cluster was last asked, so that a write counts only behind CLUSTER NODES.
+// Returning reports whether a missing replica may just have come back, so that
+// a write counts only with INFO and CLUSTER NODES behind it.
 func (s *State) Returning(now mono.Time) bool { return s.cfg.Ack && s.replicas.returning(now) }
 
 // ObserveFresh is Observe for a new connection. If that led to another server,

@@ -44,9 +44,11 @@ type replicas struct {
 	listed    int
 	expecting bool
 	survey    Survey
-	syncing   int
-	syncs     int64     // as INFO last counted them, or -1
-	synced    mono.Time // when that count changed, or 0
+
+	// What INFO says.
+	live, syncing int
+	syncs         int64     // -1 before the first reading
+	synced        mono.Time // when that count changed, or 0
 }
 
 // reset is for a server that is new to the client.
@@ -78,26 +80,32 @@ func (r *replicas) expected() int {
 func (r *replicas) need() int { return min(r.expected(), r.cap) }
 
 func (r *replicas) see(i Info, sent, now mono.Time) {
-	r.known, r.syncing = max(r.known, i.Online), i.Syncing
-	if r.syncs >= 0 && r.syncs != i.Syncs {
-		r.synced = now // the only trace of a replica that has come and gone
-	}
-	r.syncs = i.Syncs
+	r.known, r.live, r.syncing = max(r.known, i.Online), i.Online-i.Silent, i.Syncing
+	r.seeSyncs(i.Syncs, now)
 	// One that is frozen stays online for a minute, long after the cluster has lost it.
-	if live := i.Online - i.Silent; r.clustered && live > r.expected() {
-		r.listed, r.survey.Down = max(r.listed, live), 0
+	if r.clustered && r.live > r.expected() {
+		r.listed, r.survey.Down = max(r.listed, r.live), 0
 	}
 	if r.cap != noCap && i.HasRole && now.Sub(r.capped) > forgetAfter {
 		r.known = i.Online
 	}
-	if i.Silent > 0 && i.Online-i.Silent < r.need() && r.shortSince == 0 {
+	if i.Silent > 0 && r.live < r.need() && r.shortSince == 0 {
 		// Its grace period began before this client came.
-		r.shortSince, r.answering = now.Add(-Grace), i.Online-i.Silent
+		r.shortSince, r.answering = now.Add(-Grace), r.live
 	}
 	if i.HasRole && i.Online+i.Syncing == 0 && r.known == 0 && r.need() > 0 && r.shortSince == 0 && !r.clustered {
 		r.shortSince, r.answering, r.unseen = sent, 0, true
 	}
 	r.review(now)
+}
+
+// seeSyncs looks for the only trace that a replica leaves if it comes and goes
+// between two readings. Asking the cluster with every write would cost too much.
+func (r *replicas) seeSyncs(count int64, now mono.Time) {
+	if r.syncs >= 0 && r.syncs != count {
+		r.synced, r.survey.Down = now, 0
+	}
+	r.syncs = count
 }
 
 func (r *replicas) review(now mono.Time) {
@@ -149,6 +157,9 @@ func (r *replicas) seeMembers(ms Members, now mono.Time) {
 		r.survey = Survey{}
 	}
 	r.clustered, r.listed, r.expecting = ms.Self().ID != "", len(ids), expecting
+	if r.returning(now) {
+		r.listed = max(r.listed, r.live) // it can be online before its flag is cleared
+	}
 	r.review(now)
 }
 

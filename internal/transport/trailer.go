@@ -31,15 +31,14 @@ func newTrailer(plan primary.Plan, info bool) trailer {
 	if plan.Count {
 		t.count = redis.NewCmd(ctx, "wait", plan.Acks+1, countTimeout.Milliseconds())
 	}
-	var sections []string
 	if plan.Info && info {
-		sections = primary.Sections
-	} else if plan.Replicas {
-		sections = primary.ReplicaSections
+		// Only Redis 7 takes several sections, and with none Codis asks a random server.
+		for _, section := range primary.Sections {
+			t.info = append(t.info, redis.NewStringCmd(ctx, "info", section))
+		}
 	}
-	// Only Redis 7 takes several sections, and with none Codis asks a random server.
-	for _, section := range sections {
-		t.info = append(t.info, redis.NewStringCmd(ctx, "info", section))
+	if plan.Syncs {
+		t.info = append(t.info, redis.NewStringCmd(ctx, "info", "stats"))
 	}
 	if plan.Members {
 		t.members = redis.NewStringCmd(ctx, "cluster", "nodes")

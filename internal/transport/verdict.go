@@ -70,10 +70,17 @@ func (w *watch) judge(c *pool.Conn, t trailer, wrote bool, sent mono.Time, s int
 
 // learn feeds the state with a trailer, and returns an error if some of it failed.
 func (w *watch) learn(c *pool.Conn, t trailer, wrote bool, sent mono.Time) verdict {
-	if (t.Wait || t.Info || t.Replicas) && !w.pool.Current(c) {
+	if (t.Wait || t.Info || t.Syncs) && !w.pool.Current(c) {
 		return w.unavailable(errDemoted)
 	}
-	if t.Info || t.Replicas {
+	if t.Syncs {
+		info, err := t.readInfo(false)
+		if err != nil {
+			return w.unavailable(err)
+		}
+		w.change(func(s *primary.State, now mono.Time) { s.SeeSyncs(info.Syncs, now) })
+	}
+	if t.Info {
 		info, err := t.readInfo(w.shown())
 		if err == nil && info.Replica {
 			err = errDemoted
@@ -84,9 +91,7 @@ func (w *watch) learn(c *pool.Conn, t trailer, wrote bool, sent mono.Time) verdi
 		if info.ID == "" && w.router.isSentinel() {
 			info.ID = c.Peer()
 		}
-		if t.Replicas {
-			w.change(func(s *primary.State, now mono.Time) { s.SeeReplicas(info, sent, now) })
-		} else if w.observe(c, info, sent) {
+		if w.observe(c, info, sent) {
 			w.pool.Renew(c)
 		}
 	}

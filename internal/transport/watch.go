@@ -167,7 +167,9 @@ func (w *watch) weigh(t trailer, wrote bool) verdict {
 	case !wrote:
 	case w.state.Unproven(now):
 		return verdict{err: short("it has no replica, and may have been replaced"), opens: now.Add(probeEvery / 8)}
-	case acked < need && t.Acks < need, !t.Count && w.state.Plan(now, false, true).Count, !t.Members && w.state.Returning(now):
+	case acked < need && t.Acks < need,
+		!t.Count && w.state.Plan(now, false, true).Count,
+		(!t.Info || !t.Members) && w.state.Returning(now):
 		return verdict{err: errAgain}
 	case acked < need:
 		return verdict{err: short(fmt.Sprintf("%d of %d answered", acked, need))}
