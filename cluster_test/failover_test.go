@@ -340,9 +340,13 @@ func TestRoleSwapBehindOneAddressIsRiddenOut(t *testing.T) {
 				proxy.Reword("READONLY You can't write against a read only replica. script", reword)
 			}
 			_, h := heldLock(t, c, struckName)
+			// A holder may learn of the swap from a check. An idle client can only be refused.
+			idle := s.clientOf(s.redis(proxy))
+			tokenOf(t, idle, sparedName)
 
 			must(t, r.Promote(ctx, r.Replicas[0]))
 			proxy.Retarget(r.Primary.Addr(), r.Replicas[0].Addr())
+			tokenOf(t, idle, sparedName)
 			tokenOf(t, c, sparedName)
 			awaitRenewal(t, h)
 			s.server = r.Replicas[0]
