@@ -273,6 +273,32 @@ func TestFirstSyncIsNotWaitedForButALaterOneIs(t *testing.T) {
 	}
 }
 
+func TestReplicaThatIsExcusedForAMomentGetsNoSecondGrace(t *testing.T) {
+	for name, c := range map[string]struct {
+		excuse Survey
+		then   func(*scene)
+		want   int
+	}{
+		"syncing, and then loading": {Survey{Empty: 1}, func(*scene) {}, 0},
+		"lost, and then frozen":     {Survey{Down: 1}, func(*scene) {}, 0},
+		"it has answered since":     {Survey{Empty: 1}, func(s *scene) { s.write(1) }, 1},
+		"it was excused for long":   {Survey{Empty: 1}, func(s *scene) { s.pass(Grace) }, 1},
+	} {
+		s := meet(t, clustered, func(i *Info) { i.Syncing = 1 })
+		s.SeeMembers(picture("a", nil), s.now)
+		s.write(0)
+		s.pass(minTimeout)
+		s.Surveyed(c.excuse, s.now, s.now)
+		s.wantNeed(0, name)
+		c.then(s)
+		s.look(func(i *Info) { i.Syncing, i.Online = 0, 1 })
+		s.write(0)
+		s.pass(Grace - minTimeout)
+		s.Surveyed(Survey{InTouch: true}, s.now, s.now)
+		s.wantNeed(c.want, name)
+	}
+}
+
 func TestDemotedPrimaryIsExcusedNoReplica(t *testing.T) {
 	s := meet(t, clustered, online(1))
 	s.SeeMembers(picture("a", nil), s.now)

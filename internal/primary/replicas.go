@@ -17,6 +17,8 @@ const (
 	// Outside a cluster, a replica that has been gone this long is expected no more.
 	forgetAfter = time.Minute
 
+	// A replica that is needed again this soon after a survey excused it gets no new grace period.
+	briefExcuse = time.Second
 	// The cluster hears of a replica's return within this time of the start of its sync.
 	heardWithin = time.Second
 
@@ -44,6 +46,7 @@ type replicas struct {
 	listed    int
 	expecting bool
 	survey    Survey
+	excused   struct{ at, shortSince mono.Time } // when a survey last ended a shortfall
 
 	// What INFO says.
 	live, syncing int
@@ -140,6 +143,9 @@ func (r *replicas) acknowledged(a Ack, now mono.Time) {
 	}
 	switch {
 	case a.Got < a.Asked && a.Got < r.need() && !a.Probe:
+		if r.shortSince == 0 && a.Sent.Sub(r.excused.at) < briefExcuse {
+			r.shortSince = r.excused.shortSince
+		}
 		if r.shortSince == 0 || a.Got < r.answering {
 			r.shortSince = a.Sent
 		}
@@ -188,6 +194,9 @@ func (r *replicas) surveyed(v Survey, sent, now mono.Time) {
 		r.evidence = sent
 	}
 	r.survey = Survey{Down: v.Down, Empty: v.Empty}
+	if r.short() && r.answering >= r.need() {
+		r.excused.at, r.excused.shortSince = now, r.shortSince
+	}
 	r.review(now)
 }
 
