@@ -195,13 +195,14 @@ func (p *pipeline) wrote() bool {
 // discover is the exchange of a cluster whose nodes are not known yet. go-redis
 // cannot be interrupted there, so it runs aside.
 func (p *pipeline) discover() error {
-	ctx, cancel := p.router.withCancel()
+	r := p.router // the goroutine may outlast this use of p
+	ctx, cancel := r.withCancel()
 	defer cancel()
 	if p.cancel.Store(&cancel); p.stopped.Load() {
 		cancel()
 	}
 	result := make(chan error, 1)
-	p.router.spawn(func() { result <- p.router.discover(ctx) })
+	r.spawn(func() { result <- r.discover(ctx) })
 	select {
 	case p.err = <-result:
 	case <-ctx.Done():
