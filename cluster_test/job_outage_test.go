@@ -68,7 +68,10 @@ func TestJobAndLeadRideOutARefusalOnceTheClientHasWorked(t *testing.T) {
 	must(t, admin.Do(t.Context(), "acl", "setuser", "default", "-eval", "-evalsha").Err())
 	began, scripts := time.Now(), tapRequests(proxy, testbed.Command("eval", "evalsha"))
 	led := leadSpawn(t.Context(), c, func(context.Context) error { return errJobFailed })
-	log.awaitReports(t, rjob.ErrMissed, 3)
+	// Ticks that queued up while the new server was closed are missed all at once, and do not count.
+	jobAwait(t, "three ticks to be missed", func() bool {
+		return len(slices.DeleteFunc(log.reported(rjob.ErrMissed), began.After)) >= 3
+	})
 	if n, took := scripts.count(), time.Since(began); float64(n) > 100*took.Seconds() {
 		t.Errorf("%d scripts were sent in %v", n, took)
 	}
