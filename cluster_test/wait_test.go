@@ -338,6 +338,26 @@ func TestCallsEndWithTheirContextWhateverTheSocketDoes(t *testing.T) {
 	}, mutexHolds)
 }
 
+func TestCallThatEndsWithItsContextBlamesNoTroubleOnRedis(t *testing.T) {
+	t.Parallel()
+	x := newTrial(t, onServer(t), mutexHolds)
+	// Only after a quick reply does a caller do its own I/O, which its context then interrupts.
+	for i := range 20 {
+		c, proxy := x.proxied()
+		for range 5 {
+			x.free(x.open(c, "another"))
+		}
+		slow := proxy.HoldRequest(x.sends(anAcquire))
+		ctx, cancel := context.WithCancel(x.ctx)
+		call := x.ask(ctx, x.of(c))
+		must(x, slow.Wait(x.ctx))
+		cancel()
+		if err := receive(x, call).err; !errors.Is(err, context.Canceled) || errors.Is(err, redbaton.ErrUnavailable) {
+			t.Fatalf("call %d: got %v, want only the context's error", i, err)
+		}
+	}
+}
+
 func TestLockRidesOutTroubleForThirtySeconds(t *testing.T) {
 	t.Parallel()
 	x := newTrial(t, onCluster(t), mutexHolds)

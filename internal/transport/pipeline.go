@@ -46,7 +46,10 @@ type pipeline struct {
 	reused  atomic.Bool
 	waits   atomic.Int64 // the timeout of its WAIT
 	stopped atomic.Bool  // by the inspector
-	overdue []*Call      // the calls that it was stopped for; guarded by node.mu while active
+
+	// These are guarded by node.mu while it is active.
+	overdue []*Call // the calls that it was stopped for
+	late    bool    // or else only its sender has had it stopped
 
 	sent    mono.Time
 	unsent  bool
@@ -84,10 +87,11 @@ func (p *pipeline) inspect(now mono.Time, usual time.Duration, overdue, hopeless
 			p.overdue = append(p.overdue, c)
 		}
 	}
+	p.late = p.late || waited >= max(limit, p.waitsFor()+lateAfter+usual) || slices.ContainsFunc(p.calls, hopeless)
 	select {
 	case <-p.interrupt:
 	default:
-		if waited < max(limit, p.waitsFor()+lateAfter+usual) && !slices.ContainsFunc(p.calls, hopeless) {
+		if !p.late {
 			return
 		}
 	}
@@ -282,6 +286,10 @@ func (p *pipeline) failed(c *Call, err error) {
 		}
 		if class == rediserr.Unknown {
 			p.pool.Drain() // the connection's credentials may have expired
+		}
+		if errors.Is(err, errSilent) && !p.late {
+			c.resend(err) // Redis has not failed, so the sender must hear of no trouble
+			return
 		}
 		r.refresh(n)
 		c.retry(described, !slices.Contains(p.overdue, c))
