@@ -38,8 +38,12 @@ func (x *trial) promptly(round func() time.Duration) {
 func TestWaiterIsWokenByAMessage(t *testing.T) {
 	tryAll(t, func(x *trial) {
 		l, proxy := x.faulty(endless)
+		rival := x.rival()
+		if x.label == multiHolds.label {
+			rival = x.peer.Mutex(theName) // a member that was released later would bring a second message
+		}
 		x.promptly(func() time.Duration {
-			theirs, messages, start := x.take(x.rival()), proxy.Stats().Messages, time.Now()
+			theirs, messages, start := x.take(rival), proxy.Stats().Messages, time.Now()
 			call := x.ask(x.ctx, l)
 			x.listening(x.key(), 1)
 			x.release(theirs)
