@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -56,6 +57,22 @@ func TestSlowReplicaMakesGrantsAsSlowAsItIs(t *testing.T) {
 			}
 		}
 		wantKept(s, slowed, renewed, all)
+	})
+}
+
+func TestSlowReplicaIsCountedWhereInfoIsHidden(t *testing.T) {
+	behindReplica(t, replicaDelays, func(t *testing.T, s *site, slow func() time.Duration) {
+		address := addLockUser(t, []*testbed.Node{s.server}, "common", strings.Fields("on >secret ~* &* +@all -@dangerous"))
+		delay := slow()
+		c, watch := openDeployment(t, address), startStopwatch(t)
+		testbed.Eventually(t, func(ctx context.Context) error {
+			began := time.Now()
+			if err := c.Mutex(struckName).Do(ctx, noWork); err != nil || time.Since(began) >= delay {
+				return err
+			}
+			return errors.New("grants do not wait for the replica")
+		})
+		watch.within(10*time.Second+delay, "the first grant that waited")
 	})
 }
 

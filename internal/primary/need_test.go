@@ -114,7 +114,7 @@ func TestSlowReplicaGetsALongerWaitWhileItIsSlow(t *testing.T) {
 	for _, c := range []struct {
 		got        int
 		took, want time.Duration
-	}{{1, 0, minTimeout}, {0, minTimeout, maxTimeout}, {1, minTimeout * 3 / 2, maxTimeout}, {1, 0, minTimeout}} {
+	}{{1, 0, minTimeout}, {0, minTimeout, MaxTimeout}, {1, minTimeout * 3 / 2, MaxTimeout}, {1, 0, minTimeout}} {
 		s.pass(c.took)
 		s.Acknowledged(Ack{Asked: 1, Got: c.got, Sent: s.now.Add(-c.took), Wrote: true}, s.now)
 		if got := s.Plan(s.now, false, true).Timeout; got != c.want {

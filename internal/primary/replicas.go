@@ -22,8 +22,8 @@ const (
 	// The cluster hears of a replica's return within this time of the start of its sync.
 	heardWithin = time.Second
 
-	// The timeout of WAIT grows while a replica is slow.
-	minTimeout, maxTimeout = 1500 * time.Millisecond, 2 * time.Second
+	// MaxTimeout is that of WAIT while a replica is slow, and minTimeout otherwise.
+	MaxTimeout, minTimeout = 2 * time.Second, 1500 * time.Millisecond
 
 	noCap = math.MaxInt
 )
@@ -127,7 +127,7 @@ func (r *replicas) review(now mono.Time) {
 func (r *replicas) timeout(now mono.Time) time.Duration {
 	d := minTimeout
 	if r.slow {
-		d = maxTimeout
+		d = MaxTimeout
 	}
 	if r.shortSince != 0 {
 		// Let it end soon after the replica is given up.

@@ -100,6 +100,20 @@ func (w *watch) testReplicas(acks int) {
 	}
 }
 
+// recount looks for one replica more than known. It runs aside, because a count
+// in a pipeline cannot wait long enough for a slow one.
+func (w *watch) recount(known int) {
+	if w.counting.Swap(true) {
+		return
+	}
+	w.router.spawn(func() {
+		defer w.counting.Store(false)
+		if got, err := w.node.client().Wait(w.ctx, known+1, primary.MaxTimeout).Result(); err == nil {
+			w.acknowledged(primary.Ack{Got: int(got), Probe: true})
+		}
+	})
+}
+
 // redial asks a new connection who it leads to.
 func (w *watch) redial() {
 	c, sent := w.pool.Fresh(), mono.Now()

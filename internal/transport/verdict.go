@@ -114,7 +114,9 @@ func (w *watch) learn(c *pool.Conn, t trailer, wrote bool, sent mono.Time) verdi
 		default:
 			return w.unavailable(err)
 		}
-		w.acknowledged(ack)
+		if w.acknowledged(ack); ack.Count {
+			w.recount(max(ack.Asked, ack.Got))
+		}
 	}
 	return verdict{}
 }

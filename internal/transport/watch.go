@@ -21,13 +21,14 @@ import (
 
 // A watch guards the state of one primary, and reports its changes.
 type watch struct {
-	ctx    context.Context // ends at Close
-	cfg    Config
-	router *Router
-	node   *node
-	pool   *pool.Pool
-	needed atomic.Int32 // a copy, for choosing a lane
-	sight  atomic.Int32
+	ctx      context.Context // ends at Close
+	cfg      Config
+	router   *Router
+	node     *node
+	pool     *pool.Pool
+	needed   atomic.Int32 // a copy, for choosing a lane
+	sight    atomic.Int32
+	counting atomic.Bool // a recount is under way
 
 	mu       sync.Mutex
 	state    *primary.State
