@@ -126,7 +126,7 @@ func TestServersWaitForAReplicaInEveryShapeOfInfo(t *testing.T) {
 			var acknowledged atomic.Bool
 			front.Add(func(req standin.Request, next func(standin.Request) standin.Reply) standin.Reply {
 				reply := next(req)
-				if req.Is("wait") && req.Args[1] != "0" && reply == ":1\r\n" {
+				if req.Is("wait") && req.Args[1] == "1" && reply == ":1\r\n" {
 					acknowledged.Store(true)
 				}
 				return reply

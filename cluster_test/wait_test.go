@@ -355,6 +355,7 @@ func TestCallThatEndsWithItsContextBlamesNoTroubleOnRedis(t *testing.T) {
 		ctx, cancel := context.WithCancel(x.ctx)
 		call := x.ask(ctx, x.of(c))
 		must(x, slow.Wait(x.ctx))
+		proxy.HoldRequest(x.sends(anAcquire)) // or a resend could be granted in time
 		cancel()
 		if err := receive(x, call).err; !errors.Is(err, context.Canceled) || errors.Is(err, redbaton.ErrUnavailable) {
 			t.Fatalf("call %d: got %v, want only the context's error", i, err)

@@ -78,29 +78,35 @@ func (w *watch) aside(c *pool.Conn, cmds []redis.Cmder) bool {
 	return !errors.Is(c.Exchange(cmds), pool.ErrAbandoned) && !slices.ContainsFunc(cmds, broken)
 }
 
-// testReplicas writes, and waits for acks replicas. Only that tells one that is
-// loading or frozen from one that is well.
-func (w *watch) testReplicas(acks int) {
+// touch writes, and returns how many replicas have that after a WAIT for acks.
+// Only a write tells one that is loading or frozen from one that is well.
+func (w *watch) touch(c *pool.Conn, acks int, timeout time.Duration) (got int, ok bool) {
 	ctx := context.Background()
 	s, _ := w.router.slotOf(w.node)
 	touch := lua.Touch(w.key("probe", s))
-	write, wait := redis.NewCmd(ctx, touch.WithSource()...), redis.NewCmd(ctx, "wait", acks, time.Second.Milliseconds())
-	c, sent := w.pool.Get(), mono.Now()
-	if !w.aside(c, []redis.Cmder{write, wait}) || write.Err() != nil || wait.Err() != nil {
-		c.Close()
-		return
+	write, wait := redis.NewCmd(ctx, touch.WithSource()...), redis.NewCmd(ctx, "wait", acks, timeout.Milliseconds())
+	if !w.aside(c, []redis.Cmder{write, wait}) || write.Err() != nil {
+		return 0, false
 	}
-	if got, err := wait.Int(); err == nil && w.pool.Current(c) {
+	got, err := wait.Int()
+	return got, err == nil
+}
+
+// testReplicas finds out whether acks replicas answer again.
+func (w *watch) testReplicas(acks int) {
+	c, sent := w.pool.Get(), mono.Now()
+	got, ok := w.touch(c, acks, time.Second)
+	if ok && w.pool.Current(c) {
 		w.acknowledged(primary.Ack{Asked: acks, Got: got, Sent: sent, Wrote: true, Probe: true})
 	}
-	if c.Used() {
+	if ok && c.Used() {
 		w.pool.Put(c, sent)
 	} else {
-		c.Close() // it would pass for one that has been looked at
+		c.Close() // a new one would pass for one that has been looked at
 	}
 }
 
-// recount looks for one replica more than known. It runs aside, because a count
+// recount looks for more replicas than are known. It runs aside, because a count
 // in a pipeline cannot wait long enough for a slow one.
 func (w *watch) recount(known int) {
 	if w.counting.Swap(true) {
@@ -108,8 +114,15 @@ func (w *watch) recount(known int) {
 	}
 	w.router.spawn(func() {
 		defer w.counting.Store(false)
-		if got, err := w.node.client().Wait(w.ctx, known+1, primary.MaxTimeout).Result(); err == nil {
-			w.acknowledged(primary.Ack{Got: int(got), Probe: true})
+		c := w.pool.Fresh() // the pool's own must stay there, to tell of a restart by breaking
+		defer c.Close()
+		for {
+			got, ok := w.touch(c, known+1, primary.MaxTimeout)
+			if !ok || got <= known {
+				return
+			}
+			known = got
+			w.acknowledged(primary.Ack{Got: got, Probe: true})
 		}
 	})
 }
