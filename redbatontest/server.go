@@ -155,16 +155,13 @@ func (s *Server) Lose(name string) {
 	if len(removals) == 0 {
 		s.tb.Errorf("redbatontest: found no hold on %q", name)
 	}
-	// With a context that has ended, a client ends its own hold and leaves the server
-	// alone. So no held context is still live when the next holder is granted.
-	ended, cancel := context.WithCancel(ctx)
-	cancel()
-	for _, remove := range removals {
-		_ = remove(ended)
-	}
-	for _, remove := range removals {
-		if err := remove(ctx); err != nil {
-			s.tb.Errorf("redbatontest: losing %q: %v", name, err)
+	// Every client ends its own holds first, so that no held context is still live
+	// when the next holder is granted.
+	for _, ctx := range []context.Context{inspect.Locally(ctx), ctx} {
+		for _, remove := range removals {
+			if err := remove(ctx); err != nil {
+				s.tb.Errorf("redbatontest: losing %q: %v", name, err)
+			}
 		}
 	}
 }

@@ -173,6 +173,9 @@ func TestWhatCannotWorkSaysWhatDoes(t *testing.T) {
 func TestLoseTakesNoTimeAndTheNextHolderComesAfter(t *testing.T) {
 	inBubble(t, func(t *testing.T, server *redbatontest.Server) {
 		began, next := time.Now(), server.Client()
+		for range 10 {
+			server.Client() // Lose comes to these before the holder's, which gives next time to run
+		}
 		held, _, err := server.Client().Mutex("a").Lock(t.Context())
 		want(t, err, nil)
 		waited := make(chan error)

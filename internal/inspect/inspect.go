@@ -89,6 +89,9 @@ func StateFrom(kind hold.Kind, name string, entries []lua.Entry) hold.State {
 // Force removes owners. Unless they are known to have stopped, a stand-in keeps
 // the place of each until it has heard and removed that, or has had time to.
 func Force(ctx context.Context, c Client, o protocol.Object, owners []string, stopped func(owner string) bool) error {
+	if ctx.Value(locally{}) != nil {
+		return nil
+	}
 	standIns, err := Collect(ctx, owners, func(ctx context.Context, owner string) (string, bool, error) {
 		standIn := protocol.StandIn(owner)
 		_, ours := protocol.ParseOwner(owner) // other software would not hear
@@ -126,11 +129,18 @@ func Force(ctx context.Context, c Client, o protocol.Object, owners []string, st
 	return err
 }
 
-type atOnce struct{}
+type (
+	atOnce  struct{}
+	locally struct{}
+)
 
 // AtOnce returns a context in which [Force] waits for nobody to hear. It is for
 // package redbatontest.
 func AtOnce(ctx context.Context) context.Context { return context.WithValue(ctx, atOnce{}, true) }
+
+// Locally returns a context in which a client ends its own holds, and [Force]
+// leaves Redis alone. It too is for package redbatontest.
+func Locally(ctx context.Context) context.Context { return context.WithValue(ctx, locally{}, true) }
 
 // Found is the key of a hash, taken apart.
 type Found struct{ Space, Name string }
